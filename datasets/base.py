@@ -1,0 +1,264 @@
+"""The base of every dataset: list the media, cut their crops in parallel, pack them with TFDS.
+
+TFDS reuses prepared data by name and cannot resume. So a dataset's folder is keyed by a
+fingerprint of its source and preprocessing, and the slow work goes first into one atomic file
+for each medium, which TFDS then packs.
+"""
+
+import abc
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core.utils import gcs_utils
+from tqdm import tqdm
+
+from marn_jax.devices import usable_cores
+from marn_jax.errors import InputError
+from marn_jax.faces.stills import decode_jpeg
+from marn_jax.features.media import Media
+from marn_jax.features.protocols import Protocol
+from marn_jax.files import atomic_write, cache_folder, exclusive, fingerprint, read_json, write_json
+from marn_jax.settings import DataSettings
+
+FORMAT = 1
+_FRAMES_A_RECORD = 256
+
+
+@dataclass(frozen=True)
+class Medium:
+    """One video or still of one subject, before it is read."""
+
+    name: str
+    subject: str
+    kind: str
+    files: tuple[Path, ...]
+    split: str = ""
+    source: str = ""  # Its own name, unless it shares its origin with another medium.
+    columns: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Tally:
+    """What was met while reading one medium."""
+
+    frames: int = 0
+    frames_without_face: int = 0
+    other_tracks: int = 0
+    error: str = ""
+
+
+class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """A TFDS builder of aligned crops. Subclasses give `list_media` and `crops`."""
+
+    simulated: ClassVar[bool] = False
+    official_media: ClassVar[int | None] = None  # How many a whole copy has.
+
+    def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
+        _stay_offline()
+        self.settings, self.crop_size = settings, crop_size
+        self.root = self.find_root(Path(settings.path).expanduser() if settings.path else None)
+        self.listing = self.list_media()
+        self.key = f"{self.name}-{fingerprint(self._describe())}"
+        self.folder = cache_folder() / "prepared" / self.key
+        super().__init__(data_dir=self.folder, file_format="array_record")
+
+    @abc.abstractmethod
+    def find_root(self, path: Path | None) -> Path:
+        """Where the source is, given `data.path`; or an error that says how to get it."""
+
+    @abc.abstractmethod
+    def list_media(self) -> list[Medium]:
+        """Every medium, in a fixed order, without opening any."""
+
+    @abc.abstractmethod
+    def crops(self, medium: Medium, tally: Tally) -> Iterable[bytes]:
+        """A medium's aligned crops as JPEG, in time order. Called from several threads."""
+
+    @abc.abstractmethod
+    def preprocessing(self) -> dict[str, Any]:
+        """All that decides the crops, beyond the source files and the crop size."""
+
+    def protocols(self) -> dict[str, Protocol]:
+        """The official protocols, over rows of `listing`. Without any, they follow the splits."""
+        return {}
+
+    def prepare(self, shard: tuple[int, int] = (0, 1)) -> bool:
+        """Cuts the i-th of n shares. Once all are cut, packs them and returns true."""
+        if shard[1] > 1 and not self.is_prepared():
+            self._cut_all(range(shard[0], len(self.listing), shard[1]))
+            if not all(self._tally_path(row).exists() for row in range(len(self.listing))):
+                return self.is_prepared()
+        with exclusive(self.folder):
+            if not self.is_prepared():
+                self._pack(self._cut_all(range(len(self.listing))))
+            shutil.rmtree(self.folder / "crops", ignore_errors=True)
+        return True
+
+    def describe(self) -> str:
+        """What was found, against the official count, and every medium that gave no face."""
+        found = self.summary()
+        official = f" of the official {self.official_media:,}" if self.official_media else ""
+        lines = [
+            f"{self.name}: {found['media']:,} media{official}, {found['subjects']:,} subjects, "
+            f"{found['frames']:,} faces, {found['frames_without_face']:,} frames without one"
+        ]
+        lines += [f"  kept as a miss, {name}: {why}" for name, why in found["unusable"].items()]
+        return "\n".join(lines)
+
+    @cached_property
+    def tallies(self) -> list[Tally]:
+        return [Tally(**t) for t in read_json(self.folder / "tallies.json", FORMAT)["tallies"]]
+
+    def media(self) -> Media:
+        def column(name: str) -> np.ndarray:
+            return np.array([getattr(medium, name) for medium in self.listing])
+
+        extras = dict.fromkeys(name for medium in self.listing for name in medium.columns)
+        return Media(
+            names=column("name"),
+            lengths=np.array([tally.frames for tally in self.tallies]),
+            subjects=column("subject"),
+            kinds=column("kind"),
+            sources=np.array([medium.source or medium.name for medium in self.listing]),
+            splits=column("split"),
+            columns={
+                name: np.array([medium.columns.get(name, "") for medium in self.listing])
+                for name in extras
+            },
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """What results should say of this dataset."""
+        pairs = list(zip(self.listing, self.tallies, strict=True))
+        return {
+            "name": self.name,
+            "version": str(self.VERSION),
+            "fingerprint": self.key,
+            "preprocessing": self.preprocessing(),
+            "simulated": self.simulated,
+            "partial": len(self.listing) < (self.official_media or 0),
+            "subjects": len({medium.subject for medium in self.listing}),
+            "media": len(self.listing),
+            "official_media": self.official_media,
+            "frames": sum(tally.frames for tally in self.tallies),
+            "frames_without_face": sum(tally.frames_without_face for tally in self.tallies),
+            "media_with_other_faces": sum(tally.other_tracks > 0 for tally in self.tallies),
+            "unusable": {m.name: t.error or "no face" for m, t in pairs if not t.frames},
+        }
+
+    def read_jpegs(self, first: int = 0) -> Iterator[bytes]:
+        """The crops from frame `first` on, in the order of the media table."""
+        source, starts = self._packed
+        record = int(np.searchsorted(starts, first, side="right")) - 1
+        frames = (jpeg for i in range(record, len(source)) for jpeg in source[i]["frames"])
+        return islice(frames, first - starts[record], None)
+
+    def read_crops(self, first: int = 0) -> Iterator[np.ndarray]:
+        return map(decode_jpeg, self.read_jpegs(first))
+
+    @cached_property
+    def _packed(self) -> tuple[Any, np.ndarray]:
+        """The TFDS records, and the number of each one's first frame."""
+        sizes = [
+            min(_FRAMES_A_RECORD, tally.frames - start)
+            for tally in self.tallies
+            for start in range(0, tally.frames, _FRAMES_A_RECORD)
+        ]
+        return self.as_data_source(split="media"), np.cumsum([0, *sizes])
+
+    def _describe(self) -> dict[str, Any]:
+        def stamp(path: Path) -> list[Any]:
+            status = path.stat() if path.exists() else None
+            return [path.name, status and status.st_size, status and status.st_mtime_ns]
+
+        return {
+            "version": str(self.VERSION),
+            "crop_size": self.crop_size,
+            "preprocessing": self.preprocessing(),
+            "media": [
+                fingerprint(vars(medium) | {"files": [stamp(path) for path in medium.files]})
+                for medium in self.listing
+            ],
+        }
+
+    def _cut_all(self, rows: range) -> list[dict[str, Any]]:
+        pool = ThreadPoolExecutor(usable_cores())
+        try:
+            return list(tqdm(pool.map(self._cut, rows), "prepare", len(rows), disable=None))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _cut(self, row: int) -> dict[str, Any]:
+        """Writes a medium's crops, each after its length, and then its tally; unless that exists."""
+        if not self._tally_path(row).exists():
+            tally = Tally()
+            try:
+                with atomic_write(self._tally_path(row).with_suffix(".jpegs")) as file:
+                    for jpeg in self.crops(self.listing[row], tally):
+                        file.write(len(jpeg).to_bytes(4, "little") + jpeg)
+                        tally.frames += 1
+            except InputError as error:
+                tally = Tally(error=str(error))  # It stays in the protocols, as a miss.
+            write_json(self._tally_path(row), vars(tally))
+        return json.loads(self._tally_path(row).read_bytes())
+
+    def _tally_path(self, row: int) -> Path:
+        return self.folder / "crops" / str(row // 1000) / f"{row}.json"
+
+    def _pack(self, tallies: list[dict[str, Any]]) -> None:
+        if not any(tally["frames"] for tally in tallies):
+            shutil.rmtree(self.folder / "crops")
+            reason = tallies[0]["error"] or f"no face in {self.listing[0].name}"
+            raise InputError(f"nothing usable in {self.root}; for example, {reason}")
+        write_json(self.folder / "tallies.json", {"format": FORMAT, "tallies": tallies})
+        with redirect_stdout(None):  # TFDS would announce a download that it does not make.
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            self.download_and_prepare(download_config=config)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {
+            "medium": tfds.features.Text(),
+            "subject": tfds.features.Text(),
+            "frames": tfds.features.Sequence(tfds.features.Tensor(shape=(), dtype=np.str_)),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        return {"media": self._generate_examples()}
+
+    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        return enumerate(self._records())
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        for row, (medium, tally) in enumerate(zip(self.listing, self.tallies, strict=True)):
+            if not tally.frames:
+                continue
+            with self._tally_path(row).with_suffix(".jpegs").open("rb") as file:
+                for start in range(0, tally.frames, _FRAMES_A_RECORD):
+                    count = min(_FRAMES_A_RECORD, tally.frames - start)
+                    frames = [
+                        file.read(int.from_bytes(file.read(4), "little")) for _ in range(count)
+                    ]
+                    yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
+
+
+def _stay_offline() -> None:
+    """TFDS would otherwise look datasets up in cloud buckets and community catalogues."""
+    gcs_utils._is_gcs_disabled = True
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+    tfds.disable_progress_bar()

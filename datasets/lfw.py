@@ -1,0 +1,80 @@
+"""LFW's ten-fold verification protocol."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from marn_jax.datasets.base import Medium, Tally
+from marn_jax.datasets.lfw_photographs import LfwPhotographs
+from marn_jax.errors import InputError
+from marn_jax.faces.align import align
+from marn_jax.faces.stills import encode_jpeg
+from marn_jax.features.protocols import Protocol, Templates, Verification
+
+
+class Lfw(LfwPhotographs):
+    """Labeled Faces in the Wild: aligned photographs, and the 6,000 official pairs."""
+
+    VERSION = tfds.core.Version("1.0.0")
+    official_media = 13233
+
+    def list_media(self) -> list[Medium]:
+        self._official_pairs  # noqa: B018 - a missing file should stop the run before the slow work.
+        return [
+            Medium(path.stem, person, "still", (path,), split="test")
+            for person, paths in self.photographs_by_person().items()
+            for path in paths
+        ]
+
+    def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
+        photograph = self.photograph(medium.files[0])
+        yield encode_jpeg(align(photograph.image, photograph.landmarks, self.crop_size))
+
+    def protocols(self) -> dict[str, Protocol]:
+        """A partial copy keeps the pairs that it has both photographs of."""
+        rows = {medium.name: row for row, medium in enumerate(self.listing)}
+        table = np.array(
+            [
+                (rows[first], rows[second], same, fold)
+                for first, second, same, fold in self._official_pairs
+                if first in rows and second in rows
+            ],
+            int,
+        ).reshape(-1, 4)
+        if len(np.unique(table[:, 2])) < 2:
+            raise InputError(f"{self.root} lacks the photographs that pairs.txt names")
+        templates = Templates.of(range(len(rows)), is_video=False)
+        # With a single fold there would be no other to choose its threshold on.
+        folds = table[:, 3] if np.ptp(table[:, 3]) else np.arange(len(table)) % 10
+        return {"pairs": Verification(templates, table[:, :2], table[:, 2] == 1, folds)}
+
+    @cached_property
+    def _official_pairs(self) -> list[tuple[str, str, bool, int]]:
+        for folder in (self.root, self.root.parent):
+            if (folder / "pairs.txt").is_file():
+                return read_pairs(folder / "pairs.txt")
+        raise InputError(f"no pairs.txt in {self.root} or beside it; it comes with LFW")
+
+
+def read_pairs(path: Path) -> list[tuple[str, str, bool, int]]:
+    """Each pair's two photographs, whether they show one person, and its fold."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    rows = [(n, line.split()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    header = rows[0][1] if rows else []
+    if len(header) != 2 or not all(value.isdecimal() for value in header):
+        raise InputError(f"{path} must start with its folds and pairs of each kind: '10 300'")
+    folds, a_fold = int(header[0]), 2 * int(header[1])
+    if len(rows) - 1 != folds * a_fold:
+        raise InputError(f"{path} promises {folds * a_fold} pairs but has {len(rows) - 1}")
+    pairs = []
+    for index, (line, values) in enumerate(rows[1:]):
+        same = len(values) == 3
+        values = [*values[:2], values[0], values[2]] if same else values
+        if len(values) != 4 or not (values[1].isdecimal() and values[3].isdecimal()):
+            raise InputError(f"{path}, line {line}: expected 'name 1 2' or 'name 1 other_name 2'")
+        first, second = (f"{values[i]}_{int(values[i + 1]):04d}" for i in (0, 2))
+        pairs.append((first, second, same, index // a_fold))
+    return pairs

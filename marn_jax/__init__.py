@@ -1,0 +1,32 @@
+"""Face recognition in low-quality video.
+
+Names are imported when first used, so that `import marn_jax` does not start JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from marn_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from marn_jax import metrics
+    from marn_jax.aggregators.registry import register_aggregator
+    from marn_jax.aggregators.trained import load_aggregator
+    from marn_jax.embedders.embedder import load_embedder
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "load_aggregator", "load_embedder", "metrics", "register_aggregator"]
+
+_HOMES = {
+    "load_aggregator": "marn_jax.aggregators.trained",
+    "load_embedder": "marn_jax.embedders.embedder",
+    "register_aggregator": "marn_jax.aggregators.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("marn_jax.metrics")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'marn_jax' has no attribute {name!r}")

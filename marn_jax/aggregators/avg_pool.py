@@ -1,0 +1,48 @@
+"""Averages: the baselines that need no training, and the control for a learned projection."""
+
+import flax.linen as nn
+
+from marn_jax.aggregators.contract import (
+    AggregatorModule,
+    Pooled,
+    Recipe,
+    projection,
+    uniform_weights,
+    unit,
+    weighted_sum,
+)
+from marn_jax.features.templates import TemplateBatch
+
+
+class AvgPool(AggregatorModule):
+    """The mean of unit embeddings."""
+
+    def __call__(self, batch: TemplateBatch) -> Pooled:
+        weights = uniform_weights(batch.mask)
+        return Pooled(weighted_sum(weights, unit(batch.features)), weights)
+
+
+class AvgPoolRaw(AggregatorModule):
+    """The mean of raw embeddings, in which longer ones count for more."""
+
+    def __call__(self, batch: TemplateBatch) -> Pooled:
+        weights = uniform_weights(batch.mask)
+        return Pooled(weighted_sum(weights, batch.features), weights)
+
+
+class ProjectedMean(AggregatorModule):
+    """The mean of unit embeddings after MARN's projection: MARN without its attention."""
+
+    recipe = Recipe(loss="contrastive")
+
+    @nn.compact
+    def __call__(self, batch: TemplateBatch) -> Pooled:
+        mean, weights, _ = AvgPool()(batch)
+        return Pooled(projection(mean.shape[-1])(mean), weights)
+
+
+class MajorityVote(AvgPoolRaw):
+    """Wildest Faces' baseline: a classifier of single frames, whose decisions are counted."""
+
+    recipe = Recipe(loss="classification", frames=1)
+    votes = True

@@ -1,0 +1,89 @@
+"""What an aggregator takes and gives, and the pieces that most of them share."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from marn_jax.features.templates import TemplateBatch
+
+
+class Pooled(NamedTuple):
+    vectors: Array  # [B, E], for any E; zero for a template with no frames.
+    attention: Array | None = None  # [B, T], summing to 1 over real frames.
+    penalty: Array | float = 0.0  # Added to the training loss.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a method trains unless the config's `train` section says otherwise."""
+
+    loss: str = "triplet"
+    learning_rate: float = 1e-3
+    # Parameters under the name "projection" learn at this share of the rate. Left free, a
+    # projection leaves the pretrained space and does not carry over to new people.
+    projection_rate: float = 1 / 30
+    schedule: str = "constant"
+    augment: tuple[str, ...] = ()
+    frames: int = 32
+
+
+class AggregatorModule(nn.Module):
+    """A method of aggregation. Its dataclass fields are the config's `model` fields."""
+
+    recipe: ClassVar[Recipe] = Recipe()
+    votes: ClassVar[bool] = False  # Whether a classifier on top decides frame by frame.
+
+    def __call__(self, batch: TemplateBatch) -> Pooled:
+        raise NotImplementedError
+
+
+def unit(vectors: Array) -> Array:
+    """Scales the last axis to length 1. Zero stays zero, with a finite gradient."""
+    squared = jnp.sum(vectors**2, axis=-1, keepdims=True)
+    return vectors / jnp.sqrt(jnp.where(squared > 0, squared, 1))
+
+
+def uniform_weights(mask: Array) -> Array:
+    """`[B, T]`: 1/N on each of a template's N real frames."""
+    return mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
+
+
+def softmax_over_frames(logits: Array, mask: Array) -> Array:
+    """Softmax along axis 1 of `[B, T, ...]`. Padding gets zero, as does an empty template."""
+    mask = mask.reshape(mask.shape + (1,) * (logits.ndim - 2))
+    return nn.softmax(jnp.where(mask, logits, -1e30), axis=1) * mask
+
+
+def weighted_sum(weights: Array, frames: Array) -> Array:
+    """`[B, T]` and `[B, T, D]` to `[B, D]`."""
+    return jnp.sum(weights[..., None] * frames, axis=1)
+
+
+def identity_init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+    return jnp.eye(*shape, dtype=dtype)
+
+
+def projection(size: int, kernel_init: Any = identity_init) -> nn.Dense:
+    """A slowly learning linear map that starts as the identity."""
+    return nn.Dense(size, use_bias=False, kernel_init=kernel_init, name="projection")
+
+
+def zero_dense(size: int, name: str) -> nn.Dense:
+    """A layer that starts silent, so that a model starts as an average."""
+    return nn.Dense(size, kernel_init=nn.initializers.zeros, name=name)
+
+
+def typical_length(module: nn.Module, batch: TemplateBatch) -> Array:
+    """The mean `|f_i|` of the first training batch, kept as a constant of the model.
+
+    Dividing raw embeddings by it makes a method indifferent to an embedder's scale.
+    """
+
+    def measure() -> Array:
+        total = jnp.linalg.norm(batch.features, axis=-1).sum()
+        return jnp.where(total > 0, total / jnp.maximum(batch.mask.sum(), 1), 1.0)
+
+    return module.variable("constants", "typical_length", measure).value

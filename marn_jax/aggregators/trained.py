@@ -1,0 +1,174 @@
+"""An aggregator with its weights: running it on templates of any length, saving and loading it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from marn_jax.aggregators.classifier import class_logits, count_votes
+from marn_jax.aggregators.contract import AggregatorModule, Pooled
+from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
+from marn_jax.devices import replicated, shard_rows
+from marn_jax.errors import InputError, require_choice
+from marn_jax.features.media import KINDS
+from marn_jax.features.npz import check_frames
+from marn_jax.features.templates import Template, TemplateBatch, pad_templates
+from marn_jax.files import atomic_write, read_json, write_json
+
+FORMAT = 1
+BUNDLED = {"sface": Path(__file__).parent / "sface"}
+_FRAMES_A_BATCH = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregator:
+    name: str
+    module: AggregatorModule
+    variables: dict[str, Any]  # Linen's collections, and "classifier" where there is one.
+    dimension: int
+    about: dict[str, Any] = field(default_factory=dict)  # Its embedder, data, step and classes.
+
+    def aggregate(self, templates: Sequence[np.ndarray], kind: str = "video") -> np.ndarray:
+        """A unit row for each `[n, D]` array of raw embeddings; a zero row where n is 0."""
+        checked = [
+            self._template(frames, kind, f"template {i}") for i, frames in enumerate(templates)
+        ]
+        return self.unit_vectors(checked)
+
+    def attention(self, frames: np.ndarray, kind: str = "video") -> np.ndarray:
+        """The weight of each of `[n, D]` frames, `[n]`, summing to 1."""
+        template = self._template(frames, kind, "frames")
+        [(_, pooled)] = self._pool([template])
+        if pooled.attention is None:
+            raise InputError(f"{self.name} does not weigh frames; choose a method with attention")
+        return np.array(pooled.attention[0, : len(template)])
+
+    def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray:
+        vectors = self._vectors(templates)
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / np.where(lengths > 0, lengths, 1)
+
+    def class_scores(self, templates: Sequence[Template]) -> np.ndarray:
+        """`[templates, classes]`, for the subjects in `about["classes"]`."""
+        classifier = jax.device_get(self.variables["classifier"])
+        if not self.module.votes:
+            return class_logits(classifier, self._vectors(templates))
+        frames = (np.concatenate(template.parts, dtype=np.float32) for template in templates)
+        return np.stack([count_votes(class_logits(classifier, each)) for each in frames])
+
+    @property
+    def has_attention(self) -> bool:
+        return _trace(self.module, self.dimension)[0].attention is not None
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.variables.get("params", {})))
+
+    def save(self, folder: Path) -> None:
+        flat = flatten_dict(jax.device_get(self.variables), sep="/")
+        # safetensors would scramble an array that is not contiguous.
+        tensors = {key: np.array(value, order="C") for key, value in flat.items()}
+        with atomic_write(folder / "aggregator.safetensors") as file:
+            file.write(safetensors.numpy.save(tensors))
+        model = {"name": self.name, "options": options_of(self.name, self.module)}
+        record = {"format": FORMAT, "model": model, "dimension": self.dimension}
+        write_json(folder / "aggregator.json", record | {"about": self.about})
+
+    def _template(self, frames: np.ndarray, kind: str, name: str) -> Template:
+        require_choice("kind", kind, KINDS)
+        return Template([check_frames(np.asarray(frames), name, self.dimension)], kind == "video")
+
+    def _vectors(self, templates: Sequence[Template]) -> np.ndarray:
+        # With no templates, one empty template still tells how wide the vectors are.
+        results = [
+            (rows, pooled.vectors) for rows, pooled in self._pool(templates or [Template([])])
+        ]
+        order = np.argsort(np.concatenate([rows for rows, _ in results]))
+        vectors = np.concatenate([np.asarray(block)[: len(rows)] for rows, block in results])
+        return vectors[order[: len(templates)]]
+
+    def _pool(self, templates: Sequence[Template]) -> Iterator[tuple[list[int], Pooled]]:
+        """Pools templates of like length together. Few shapes occur, so few are compiled."""
+        groups = defaultdict(list)
+        for row, template in enumerate(templates):
+            groups[template.is_video, _padded_length(len(template))].append(row)
+        variables = jax.device_put(self.variables, replicated())
+        running = None
+        for (_, length), rows in groups.items():
+            most = min(max(_FRAMES_A_BATCH // length, 1), 256) * jax.device_count()
+            size = min(most, 1 if len(rows) == 1 else 16 if len(rows) <= 16 else most)
+            for start in range(0, len(rows), size):
+                chunk = rows[start : start + size]
+                batch = pad_templates(
+                    [templates[row] for row in chunk], (size, length, self.dimension)
+                )
+                jax.block_until_ready(running)  # Pad one batch ahead of the device, no more.
+                running = _apply(self.module, variables, shard_rows(batch))
+                yield chunk, running
+
+
+def load_aggregator(source: str | Path) -> Aggregator:
+    """Loads a trained workdir, or "sface": the bundled `marn_plus` for SFace embeddings."""
+    folder = BUNDLED.get(source, source) if isinstance(source, str) else source
+    folder = Path(folder).expanduser()
+    if not is_saved(folder):
+        raise InputError(
+            f"no trained aggregator in {folder}; give 'sface', or a workdir that "
+            "`marn train` has finished"
+        )
+    record = read_json(folder / "aggregator.json", FORMAT)
+    name = record["model"]["name"]
+    if name not in AGGREGATORS:
+        raise InputError(
+            f"{folder} holds the method {name!r}; call register_aggregator for it first"
+        )
+    weights = folder / "aggregator.safetensors"
+    try:
+        variables = unflatten_dict(safetensors.numpy.load_file(weights), sep="/")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{weights} is missing or damaged; restore it, or train again") from error
+    module = build_module(name, record["model"]["options"])
+    return Aggregator(name, module, variables, record["dimension"], record["about"])
+
+
+def is_saved(folder: Path) -> bool:
+    return (folder / "aggregator.json").is_file()
+
+
+def has_parameters(module: AggregatorModule, dimension: int) -> bool:
+    """Also checks, without computing anything, that the module suits features of this size."""
+    return "params" in _trace(module, dimension)[1]
+
+
+def _trace(module: AggregatorModule, dimension: int) -> tuple[Pooled, dict[str, Any]]:
+    example = pad_templates([Template([])], (1, 1, dimension))
+    return jax.eval_shape(lambda batch: module.init_with_output(jax.random.key(0), batch), example)
+
+
+def apply_module(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Pooled:
+    """Runs a module on features of any float type."""
+    features = batch.features.astype(jnp.float32)
+    return module.apply(
+        variables, TemplateBatch(features, batch.mask, batch.starts, batch.is_video)
+    )  # type: ignore[return-value]
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Pooled:
+    pooled = apply_module(module, variables, batch)
+    # Whatever a method makes of an empty template, it must match nobody.
+    pooled = pooled._replace(vectors=jnp.where(batch.mask[:, :1], pooled.vectors, 0))
+    return jax.lax.with_sharding_constraint(pooled, replicated())
+
+
+def _padded_length(length: int) -> int:
+    """1, 8, 64, and powers of two from there."""
+    return next((n for n in (1, 8, 64) if length <= n), 1 << (length - 1).bit_length())

@@ -1,0 +1,123 @@
+"""What each command does. Its docstring is its line in `--help`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from marn_jax.cli.configs import bundled_configs, load_experiment
+from marn_jax.errors import InputError
+from marn_jax.files import cache_folder
+from marn_jax.settings import Experiment
+
+if TYPE_CHECKING:
+    from marn_jax.pipeline.stages import Run
+
+__all__ = ["COMMANDS", "Invocation", "bundled_configs"]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    operands: list[str]
+    flags: flags.FlagValues
+    overrides: dict[str, str]
+
+    def experiment(self) -> tuple[Experiment, Path]:
+        """The config with its overrides, and the workdir."""
+        if self.operands:
+            raise InputError(f"unexpected argument {self.operands[0]!r}; see marn --help")
+        config, given = self.flags.config, self.flags.workdir
+        workdir = Path(given or Path("runs", Path(config or "quickstart").stem)).expanduser()
+        experiment = load_experiment(config, workdir if given else None, self.overrides)
+        _cache_compilations()
+        return experiment, workdir
+
+    def start(self) -> "Run":
+        experiment, workdir = self.experiment()
+        from marn_jax.pipeline.stages import Run
+
+        return Run(experiment, workdir)
+
+    def shard(self) -> tuple[int, int]:
+        index, _, count = (self.flags.shard or "0/1").partition("/")
+        if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+            raise InputError(f"--shard must be i/n with i from 0 to n-1, not {self.flags.shard!r}")
+        return int(index), int(count)
+
+
+def _cache_compilations() -> None:
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def run(call: Invocation) -> None:
+    """Every stage that is not done yet (the default)."""
+    experiment, workdir = call.experiment()
+    from marn_jax.pipeline import stages, sweeps
+
+    if sweeps.is_sweep(experiment):
+        sweeps.run_sweep(experiment, workdir, call.shard())
+        return
+    job = stages.Run(experiment, workdir)
+    job.train()
+    job.evaluate()
+    job.report()
+
+
+def prepare(call: Invocation) -> None:
+    """Decode, detect and align a dataset."""
+    call.start().prepare(call.shard())
+
+
+def embed(call: Invocation) -> None:
+    """Turn the prepared crops into a feature store."""
+    call.start().embed()
+
+
+def train(call: Invocation) -> None:
+    """Train the aggregator and its baselines."""
+    call.start().train()
+
+
+def evaluate(call: Invocation) -> None:
+    """Score the protocols and write results.json."""
+    call.start().evaluate()
+
+
+def report(call: Invocation) -> None:
+    """Write the tables and figures of a run or a sweep."""
+    experiment, workdir = call.experiment()
+    from marn_jax.pipeline import stages, sweeps
+
+    if sweeps.is_sweep(experiment):
+        sweeps.report_sweep(experiment, workdir)
+    else:
+        stages.Run(experiment, workdir).report()
+
+
+def sweep(call: Invocation) -> None:
+    """Run a grid of configs and seeds, then one report."""
+    experiment, workdir = call.experiment()
+    from marn_jax.pipeline.sweeps import run_sweep
+
+    run_sweep(experiment, workdir, call.shard())
+
+
+def pack(call: Invocation) -> None:
+    """Write a small anonymous .npz of a dataset's features, such as the quickstart's."""
+    job = call.start()
+    from marn_jax.features.pack import write_pack
+
+    write_pack(job.store, job.workdir / "pack.npz")
+    print(f"wrote {job.workdir / 'pack.npz'}")
+
+
+COMMANDS: dict[str, Callable[[Invocation], None]] = {
+    command.__name__: command
+    for command in (run, prepare, embed, train, evaluate, report, sweep, pack)
+}

@@ -1,0 +1,85 @@
+"""Flags, the list of commands, and the turning of errors into one line.
+
+Commands import what they need when they run, so that `--help` is instant.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from absl import flags, logging
+
+from marn_jax import __version__
+from marn_jax.cli import commands
+from marn_jax.errors import InputError, require_choice
+
+_EXAMPLES = """\
+Any field of the config is set as --config.FIELD=VALUE. Examples:
+  marn run
+  marn run --config=features --config.data.path=mine.npz --workdir=runs/mine
+  marn sweep --config=ablate_modes --config.data.path=/data/lfw --shard=0/4"""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except (InputError, flags.Error, OSError) as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))
+    except KeyboardInterrupt:
+        print("interrupted; the same command carries on from here", file=sys.stderr)
+        sys.exit(130)
+
+
+def _define_flags() -> flags.FlagValues:
+    defined = flags.FlagValues()
+    for name, text in {
+        "config": "A config file, or a bundled config's name. Default: the workdir's, or quickstart.",
+        "workdir": "Where the run is kept. Default: runs/<config's name>.",
+        "shard": "i/n: do only the i-th of n shares of the work, counting from 0.",
+    }.items():
+        flags.DEFINE_string(name, None, text, flag_values=defined)
+    flags.DEFINE_bool("version", False, "Print the version.", flag_values=defined)
+    flags.DEFINE_bool("help", False, "Print this text.", short_name="h", flag_values=defined)
+    return defined
+
+
+def _run(arguments: Sequence[str]) -> None:
+    defined = _define_flags()
+    rest, overrides = _split_overrides(arguments)
+    name, *operands = defined(["marn", *rest])[1:] or ["run"]
+    if defined.help or defined.version:
+        print(_usage(defined) if defined.help else f"marn-jax {__version__}")
+        return
+    require_choice("command", name, commands.COMMANDS)
+    os.environ.setdefault("NO_GCE_CHECK", "true")  # Else importing TFDS may probe for a cloud.
+    defined_by_libraries = flags.FLAGS
+    defined_by_libraries.mark_as_parsed()  # Grain and TFDS read flags of their own.
+    logging.set_verbosity(logging.ERROR)
+    commands.COMMANDS[name](commands.Invocation(operands, defined, overrides))
+
+
+def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.FIELD=VALUE`, `--config.FIELD VALUE` and the bare `--config.SWITCH`."""
+    waiting, rest, overrides = list(arguments), [], {}
+    while waiting:
+        argument = waiting.pop(0)
+        if not argument.startswith("--config."):
+            rest.append(argument)
+            continue
+        field, equals, value = argument.removeprefix("--config.").partition("=")
+        if not equals:
+            value = waiting.pop(0) if waiting and not waiting[0].startswith("--") else "true"
+        overrides[field] = value
+    return rest, overrides
+
+
+def _usage(defined: flags.FlagValues) -> str:
+    lines = ["usage: marn [COMMAND] [FLAGS]", "", "Commands:"]
+    lines += [f"  {name:10}{command.__doc__}" for name, command in commands.COMMANDS.items()]
+    lines += [
+        "",
+        "Flags:",
+        *(f"  --{name:11}{defined[name].help}" for name in defined if name != "h"),
+    ]
+    lines += ["", "Bundled configs: " + ", ".join(commands.bundled_configs()), "", _EXAMPLES]
+    return "\n".join(lines)

@@ -1,0 +1,41 @@
+"""Runs a network over any number of images, in batches of fixed size, on every local device."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from marn_jax.devices import usable_cores
+
+
+class BatchedNetwork:
+    """Wraps `function(weights, images)`; any count of images costs at most two compilations."""
+
+    def __init__(self, function: Callable[..., Any], weights: Any, batch: int, small_batch: int):
+        self._function = jax.jit(function)
+        self._replicas = [jax.device_put(weights, device) for device in jax.local_devices()]
+        self._batch, self._small_batch = batch, small_batch
+        # Whole batches side by side use a CPU better than threads inside each small operation,
+        # and on an accelerator the second batch's transfer overlaps the first's arithmetic.
+        on_cpu = jax.default_backend() == "cpu"
+        self._threads = usable_cores() if on_cpu else 2 * len(self._replicas)
+
+    @property
+    def appetite(self) -> int:
+        """How many images a call should bring to keep every thread busy."""
+        return 4 * self._batch * self._threads
+
+    def __call__(self, images: np.ndarray) -> Any:
+        size = self._batch if len(images) > self._batch // 2 else self._small_batch
+
+        def run(start: int) -> Any:
+            batch = images[start : start + size]
+            padded = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
+            result = self._function(self._replicas[start // size % len(self._replicas)], padded)
+            return jax.tree.map(lambda rows: np.asarray(rows)[: len(batch)], result)
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            results = list(pool.map(run, range(0, max(len(images), 1), size)))
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *results)

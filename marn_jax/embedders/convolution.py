@@ -1,0 +1,92 @@
+"""Convolutions and matrix products, lowered to what is fast on the device at hand."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from marn_jax.errors import require_choice
+
+Pair = tuple[int, int]
+
+
+def resolve_precision(precision: str) -> str:
+    """Turns "auto" into bfloat16 where the hardware has units for it, else float32."""
+    require_choice("precision", precision, ("auto", "float32", "bfloat16"))
+    if precision != "auto":
+        return precision
+    cpu = Path("/proc/cpuinfo")
+    has_units = jax.default_backend() != "cpu" or (
+        cpu.exists() and "avx512_bf16" in cpu.read_text()
+    )
+    return "bfloat16" if has_units else "float32"
+
+
+def matmul(left: Array, right: Array, precision: str) -> Array:
+    """A product of operands in `precision`, accumulated and returned in float32."""
+    return jnp.matmul(
+        left.astype(precision),
+        right.astype(precision),
+        precision=_exactness(precision),
+        preferred_element_type=jnp.float32,
+    )
+
+
+def convolve(
+    images: Array,
+    kernel: Array,
+    *,
+    strides: Pair = (1, 1),
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0)),
+    dilation: Pair = (1, 1),
+    precision: str = "float32",
+) -> Array:
+    """Convolves `[n, H, W, C]` with `[h, w, C / groups, out]`, giving float32 `[n, H', W', out]`."""
+    height, width, channels_in, channels_out = kernel.shape
+    groups = images.shape[-1] // channels_in
+    if jax.default_backend() == "cpu":
+        if (height, width, groups) == (1, 1, 1):
+            picked = jnp.pad(images, ((0, 0), *padding, (0, 0)))[:, :: strides[0], :: strides[1]]
+            product = matmul(picked.reshape(-1, channels_in), kernel[0, 0], precision)
+            return product.reshape(*picked.shape[:3], channels_out)
+        if groups == channels_out and channels_in == 1:
+            return _depthwise(images, kernel, strides, padding, dilation)
+        precision = "float32"  # XLA's CPU convolution does not use bfloat16 units.
+    return lax.conv_general_dilated(
+        images.astype(precision),
+        kernel.astype(precision),
+        strides,
+        padding,
+        rhs_dilation=dilation,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+        precision=_exactness(precision),
+        preferred_element_type=jnp.float32,
+    )
+
+
+def _exactness(precision: str) -> lax.Precision:
+    """Accelerators round float32 operands unless told not to."""
+    return lax.Precision.HIGHEST if precision == "float32" else lax.Precision.DEFAULT
+
+
+def _depthwise(
+    images: Array, kernel: Array, strides: Pair, padding: tuple[Pair, Pair], dilation: Pair
+) -> Array:
+    """Shifted multiply-adds: on a CPU, ten times the speed of XLA's grouped convolution."""
+    # Without the barrier XLA recomputes the padding and the previous activation for every tap.
+    padded = lax.optimization_barrier(jnp.pad(images, ((0, 0), *padding, (0, 0))))
+    rows, columns = (padded.shape[1 + a] - (kernel.shape[a] - 1) * dilation[a] for a in (0, 1))
+    taps = [
+        lax.slice(
+            padded,
+            (0, i * dilation[0], j * dilation[1], 0),
+            (len(padded), i * dilation[0] + rows, j * dilation[1] + columns, padded.shape[3]),
+            (1, *strides, 1),
+        )
+        * kernel[i, j, 0]
+        for i in range(kernel.shape[0])
+        for j in range(kernel.shape[1])
+    ]
+    return sum(taps[1:], taps[0])

@@ -1,0 +1,185 @@
+"""Imports an ONNX graph as a pure JAX function of weights and a batch of images."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from jax import Array
+
+from marn_jax.embedders.onnx_operators import ELEMENTWISE, OPERATORS, SPATIAL, Node, Tensor
+from marn_jax.errors import InputError
+
+# On a CPU, this many images' activations fit the cache.
+MICRO_BATCH = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: list[Node]
+    settings: dict[str, np.ndarray]  # Shapes, axes and scalars, which must be known when tracing.
+    weights: dict[str, np.ndarray]
+    input: str
+    input_size: tuple[int, int]  # Height and width; 0 where the graph leaves one open.
+    outputs: list[str]
+
+    def __call__(self, weights: dict[str, Array], images: Array) -> dict[str, Array]:
+        """Runs float32 `[n, H, W, 3]` images. Each output has ONNX's layout, n first.
+
+        The graph is mapped over single images, so one that fixes its batch at 1 takes any n.
+        """
+        # Dense layers are bound by reading their weights, so they take the whole batch at once.
+        cut = max(
+            (i + 1 for i, node in enumerate(self.nodes) if node.operator == "Conv"), default=0
+        )
+        needed = {name for node in self.nodes[cut:] for name in node.inputs} | set(self.outputs)
+        constants: dict[str, Tensor] = self.settings | weights
+
+        def run(nodes: list[Node], kept: set[str], values: dict[str, Array]) -> dict[str, Array]:
+            values = dict(values)
+            for node in nodes:
+                known = constants | values
+                result = _apply(
+                    node, [known[name] if name else None for name in node.inputs], values
+                )
+                (values if isinstance(result, jax.Array) else constants)[node.output] = result
+            return {name: value for name, value in values.items() if name in kept}
+
+        trunk = partial(run, self.nodes[:cut], needed)
+        values = {self.input: images[:, None]}
+        if jax.default_backend() == "cpu":
+            values = jax.lax.map(trunk, values, batch_size=MICRO_BATCH)
+        else:
+            values = jax.vmap(trunk)(values)
+        values = jax.vmap(partial(run, self.nodes[cut:], set(self.outputs)))(values)
+        return {name: jax.vmap(_channels_first)(values[name])[:, 0] for name in self.outputs}
+
+
+def import_graph(path: Path, precision: str) -> Graph:
+    """Reads a model, computes what does not depend on the image, and folds in batch norms."""
+    try:
+        graph = onnx.load(path, format="protobuf").graph
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path} is not a readable ONNX model; download it again") from error
+    unknown = sorted({node.op_type for node in graph.node} - OPERATORS.keys())
+    if unknown:
+        raise InputError(f"{path} uses ONNX operators that are not supported: {', '.join(unknown)}")
+
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    # Some exporters list weights as inputs too, even those that nodes compute or no longer read.
+    computed = constants.keys() | {node.output[0] for node in graph.node}
+    fed = {name for node in graph.node for name in node.input} - computed
+    inputs = [value for value in graph.input if value.name in fed]
+    shape = [size.dim_value for value in inputs for size in value.type.tensor_type.shape.dim]
+    if len(inputs) != 1 or len(shape) != 4 or shape[1] not in (0, 3):
+        raise InputError(f"{path} must take one input, of shape [batch, 3, height, width]")
+
+    nodes = []
+    for proto in graph.node:
+        attributes = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+        node = Node(proto.op_type, list(proto.input), proto.output[0], attributes, precision)
+        if all(name in constants for name in node.inputs if name):
+            arguments = [constants.get(name) for name in node.inputs]
+            constants[node.output] = np.asarray(OPERATORS[node.operator](node, *arguments))
+        else:
+            nodes.append(node)
+    outputs = [value.name for value in graph.output]
+    nodes = _fold_batch_norms(nodes, constants, outputs)
+
+    weights, settings = {}, {}
+    for node in nodes:
+        _arrange_weights(node, constants)
+        for name in filter(constants.__contains__, node.inputs):
+            value = constants[name]
+            if value.dtype.kind in "iub" or value.size <= 4:
+                settings[name] = value
+            else:
+                weights[name] = value
+    return Graph(nodes, settings, weights, inputs[0].name, (shape[2], shape[3]), outputs)
+
+
+def _attribute(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.name == "to":
+        return onnx.helper.tensor_dtype_to_np_dtype(value)
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _fold_batch_norms(
+    nodes: list[Node], constants: dict[str, np.ndarray], outputs: list[str]
+) -> list[Node]:
+    """Reduces each batch norm to a scale and shift, inside the convolution before it if any."""
+    readers = Counter([name for node in nodes for name in node.inputs] + outputs)
+    convolutions = {node.output: node for node in nodes if node.operator == "Conv"}
+    kept = []
+    for node in nodes:
+        if node.operator != "BatchNormalization":
+            kept.append(node)
+            continue
+        source = node.inputs[0]
+        gain, offset, mean, variance = (constants[name] for name in node.inputs[1:])
+        scale = gain / np.sqrt(variance + node.get("epsilon", 1e-5))
+        shift = offset - mean * scale
+        if source in convolutions and readers[source] == 1:
+            target = convolutions[source]
+            kernel, *bias = (constants[name] for name in target.inputs[1:] if name)
+            scale, shift = kernel * scale[:, None, None, None], shift + scale * sum(bias)
+            target.output = node.output
+        else:
+            target = node
+            kept.append(node)
+        target.inputs[1:] = [f"{node.output}/scale", f"{node.output}/shift"]
+        constants.update(zip(target.inputs[1:], (scale, shift), strict=True))
+    return kept
+
+
+def _arrange_weights(node: Node, constants: dict[str, np.ndarray]) -> None:
+    """Stores a product's weights as it reads them, so that no call has to turn or cast them."""
+    if node.operator not in ("Conv", "Gemm") or node.inputs[1] not in constants:
+        return
+    kernel = constants[node.inputs[1]]
+    if node.operator == "Conv":
+        node.require(kernel.ndim == 4, "other than two spatial dimensions")
+        kernel = kernel.transpose(2, 3, 1, 0)
+    elif node.attributes.pop("transB", 0):
+        kernel = kernel.T
+    if node.operator == "Gemm" or kernel.shape[:2] == (1, 1):
+        kernel = kernel.astype(jnp.dtype(node.precision))
+    node.inputs[1] = f"{node.output}/kernel"
+    constants[node.inputs[1]] = np.ascontiguousarray(kernel)
+
+
+def _apply(node: Node, inputs: list[Tensor], activations: dict[str, Array]) -> Tensor:
+    """Runs one node. Activations of rank 4 are held channels-last between nodes."""
+    operator = OPERATORS[node.operator]
+    if node.operator in SPATIAL:
+        return operator(node, *inputs)
+    is_image = [name in activations and activations[name].ndim == 4 for name in node.inputs]
+    pairs = list(zip(inputs, is_image, strict=True))
+    if node.operator in ELEMENTWISE and any(is_image):
+        return operator(node, *(x if image else _broadcastable(x) for x, image in pairs))
+    result = operator(node, *(_channels_first(x) if image else x for x, image in pairs))
+    return (
+        result.transpose(0, 2, 3, 1)
+        if isinstance(result, jax.Array) and result.ndim == 4
+        else result
+    )
+
+
+def _channels_first(x: Array) -> Array:
+    return x.transpose(0, 3, 1, 2) if x.ndim == 4 else x
+
+
+def _broadcastable(x: Tensor) -> Tensor:
+    """Turns what ONNX would broadcast against NCHW so that it broadcasts against NHWC."""
+    if x is None or x.ndim == 0:
+        return x
+    return x.reshape((1,) * (4 - x.ndim) + x.shape).transpose(0, 2, 3, 1)

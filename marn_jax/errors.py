@@ -1,0 +1,17 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user can fix. The message is one line and says how."""
+
+
+def require_choice(what: str, value: str, choices: Collection[str]) -> None:
+    """Refuses a value that is not among the choices, suggesting the nearest."""
+    if value in choices:
+        return
+    nearest = get_close_matches(str(value), list(choices), n=1)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    raise InputError(f"unknown {what} {value!r}; {hint}choose from: {', '.join(choices)}")

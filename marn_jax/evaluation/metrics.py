@@ -1,0 +1,141 @@
+"""Recognition metrics. Rates run from 0 to 1, and a tie never counts in the method's favour.
+
+A score of minus infinity stands for a comparison that could not be made: it is never accepted.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marn_jax.errors import InputError
+
+
+def tar_at_far(genuine: ArrayLike, impostor: ArrayLike, far: ArrayLike) -> Any:
+    """The best true accept rate whose false accept rate is at most `far` (one rate, or several)."""
+    genuine, impostor = _scores(genuine, "genuine").ravel(), _scores(impostor, "impostor").ravel()
+    return share_above(genuine, threshold_at(impostor, far))
+
+
+def roc(genuine: ArrayLike, impostor: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """False and true accept rates at every distinct threshold, from (0, 0) to (1, 1)."""
+    genuine, impostor = _scores(genuine, "genuine").ravel(), _scores(impostor, "impostor").ravel()
+    thresholds = np.append(np.unique(np.concatenate([genuine, impostor]))[::-1], -np.inf)
+    return share_above(impostor, thresholds), share_above(genuine, thresholds)
+
+
+def cmc(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLike) -> np.ndarray:
+    """The share of mated probes found within rank 1, 2, ... of `[probes, gallery]` scores."""
+    found = search(scores, probe_subjects, gallery_subjects)
+    if not found.mated.any():
+        raise InputError("no probe has a mate in the gallery; check the subjects")
+    return share_within(found.ranks[found.mated], np.arange(1, np.size(gallery_subjects) + 1))
+
+
+def tpir_at_fpir(
+    scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLike, fpir: ArrayLike
+) -> Any:
+    """The best true positive identification rate whose false positive rate is at most `fpir`.
+
+    A mated probe counts if its mate is at rank 1 and above the threshold, which the best scores
+    of the probes with no mate set. `scores` is `[probes, gallery]`.
+    """
+    found = search(scores, probe_subjects, gallery_subjects)
+    if found.mated.all() or not found.mated.any():
+        raise InputError("TPIR needs probes with a mate in the gallery, and probes without one")
+    return tar_at_far(found.hit_scores[found.mated], found.best_other[~found.mated], fpir)
+
+
+def ten_fold_accuracy(
+    scores: ArrayLike, same: ArrayLike, folds: ArrayLike | None = None
+) -> np.ndarray:
+    """Each fold's accuracy, at the threshold that is best on the other folds.
+
+    Without `folds`, the pairs form ten consecutive folds.
+    """
+    scores = _scores(scores, "scores")
+    folds = np.arange(len(scores)) * 10 // len(scores) if folds is None else np.asarray(folds)
+    correct = held_out_decisions(scores, np.asarray(same, bool), folds)
+    return np.array([correct[folds == fold].mean() for fold in np.unique(folds)])
+
+
+def held_out_decisions(scores: np.ndarray, same: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Whether each pair is decided rightly by the other folds' best threshold."""
+    if not scores.shape == same.shape == folds.shape or len(np.unique(folds)) < 2:
+        raise InputError("give each score one label and one fold, with at least two folds")
+    correct = np.empty(len(scores), bool)
+    for fold in np.unique(folds):
+        held = folds == fold
+        values, places = np.unique(scores[~held].astype(np.float64), return_inverse=True)
+        # Rejecting up to a value gains its impostors and loses its genuine pairs.
+        gains = np.cumsum(np.bincount(places, np.where(same[~held], -1, 1)))
+        cuts = np.concatenate([[-np.inf], (values[:-1] + values[1:]) / 2, [np.inf]])
+        threshold = cuts[np.argmax(np.append(0, gains))]
+        rejected = (scores[held] < threshold) | np.isneginf(scores[held])
+        correct[held] = np.where(same[held], scores[held] > threshold, rejected)
+    return correct
+
+
+class Search(NamedTuple):
+    """What each probe found in a gallery."""
+
+    mated: np.ndarray
+    ranks: np.ndarray  # Of its best mate, behind every tie; infinite if there is none to find.
+    mate_scores: np.ndarray
+    best_other: np.ndarray
+
+    @property
+    def hit_scores(self) -> np.ndarray:
+        return np.where(self.ranks == 1, self.mate_scores, -np.inf)
+
+
+def search(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLike) -> Search:
+    scores = _scores(scores, "scores")
+    mates = np.asarray(probe_subjects)[..., None] == np.asarray(gallery_subjects)
+    if scores.ndim != 2 or scores.shape != mates.shape:
+        raise InputError(
+            f"scores must have shape [probes, gallery], {list(mates.shape)}, not {list(scores.shape)}"
+        )
+    mate_scores = scores.max(axis=1, where=mates, initial=-np.inf)
+    ahead = np.count_nonzero((scores >= mate_scores[:, None]) & ~mates, axis=1)
+    ranks = np.where(np.isneginf(mate_scores), np.inf, 1 + ahead)
+    return Search(
+        mates.any(axis=1), ranks, mate_scores, scores.max(axis=1, where=~mates, initial=-np.inf)
+    )
+
+
+def threshold_at(impostor: np.ndarray, rate: ArrayLike, total: int | None = None) -> np.ndarray:
+    """The lowest threshold that at most `rate` of the impostor scores lie above.
+
+    `impostor` may hold only the highest of `total` scores, if it reaches down to that rate.
+    """
+    allowed = allowed_errors(rate, total or len(impostor))
+    highest = np.sort(keep_highest(impostor, allowed.max() + 1))[::-1]
+    return np.append(highest, -np.inf)[np.minimum(allowed, len(highest))]
+
+
+def allowed_errors(rate: ArrayLike, total: ArrayLike) -> np.ndarray:
+    rate = np.asarray(rate, np.float64)
+    if not np.all((rate >= 0) & (rate <= 1)):
+        raise InputError(f"a false rate must be from 0 to 1, not {rate}; 1% is 0.01")
+    return np.floor(rate * total + 1e-9).astype(int)  # 0.29 * 100 is just under 29.
+
+
+def keep_highest(scores: np.ndarray, count: int) -> np.ndarray:
+    return scores if count >= len(scores) else np.partition(scores, -count)[-count:]
+
+
+def share_above(scores: np.ndarray, thresholds: ArrayLike) -> Any:
+    return (len(scores) - np.searchsorted(np.sort(scores), thresholds, "right")) / len(scores)
+
+
+def share_within(ranks: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.sort(ranks), limits, "right") / len(ranks)
+
+
+def _scores(values: ArrayLike, name: str) -> np.ndarray:
+    scores = np.asarray(values)
+    scores = scores if scores.dtype.kind == "f" else scores.astype(np.float64)
+    if not scores.size or np.isnan(scores.min()):
+        raise InputError(f"{name} must hold at least one score, and no NaN")
+    return scores

@@ -1,0 +1,1 @@
+"""From pixels to aligned crops: decode, detect, track, align, and simulate clips."""

@@ -1,0 +1,36 @@
+"""Five-point alignment to the templates of SphereFace (112x96) and ArcFace (112x112)."""
+
+import cv2
+import numpy as np
+
+# (x, y) in a 112x96 crop: the eyes, the nose and the mouth's corners, image-left first.
+_TEMPLATE = np.array(
+    [
+        [30.2946, 51.6963],
+        [65.5318, 51.5014],
+        [48.0252, 71.7366],
+        [33.5493, 92.3655],
+        [62.7299, 92.2041],
+    ]
+)
+
+
+def template(size: tuple[int, int]) -> np.ndarray:
+    """Where the five landmarks belong, `[5, 2]`, in a crop of (height, width)."""
+    height, width = size
+    scale = height / 112
+    return _TEMPLATE * scale + [(width - 96 * scale) / 2, 0]
+
+
+def similarity_transform(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The least-squares rotation, scale and shift, `[2, 3]`, between two sets of points."""
+    # As complex numbers the transform is z -> a z + b: an ordinary linear regression.
+    z, w = source @ [1, 1j], target @ [1, 1j]
+    a = np.vdot(z - z.mean(), w - w.mean()) / np.vdot(z - z.mean(), z - z.mean())
+    b = w.mean() - a * z.mean()
+    return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
+
+
+def align(image: np.ndarray, landmarks: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The crop of (height, width) that puts `landmarks` on the template; black outside."""
+    return cv2.warpAffine(image, similarity_transform(landmarks, template(size)), size[::-1])

@@ -1,0 +1,1 @@
+"""The feature store, the protocols kept beside it, and the training sampler."""

@@ -1,0 +1,130 @@
+"""Users' own embeddings, from one `.npz` file."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from marn_jax.errors import InputError, require_choice
+from marn_jax.features.media import KINDS, SPLITS, Media
+from marn_jax.features.store import FeatureStore
+from marn_jax.files import file_sha256
+
+_REQUIRED = ("features", "lengths", "subjects")
+_OPTIONAL = ("splits", "kinds", "sources", "scales")
+_SPELLINGS = {"val": "validation", "valid": "validation", "training": "train", "testing": "test"}
+# Squared lengths must stay inside float32.
+LARGEST_VALUE = 1e15
+
+
+def read_npz(path: Path) -> FeatureStore:
+    """Reads and checks the file. Keys that start with `by_` are columns for breakdowns."""
+    arrays = _load(path)
+    try:
+        for key in arrays:
+            if not key.startswith("by_"):
+                require_choice("key", key, (*_REQUIRED, *_OPTIONAL, "by_<column>"))
+        if missing := [key for key in _REQUIRED if key not in arrays]:
+            raise InputError(f"add the missing key {missing[0]!r}; it needs {', '.join(_REQUIRED)}")
+        features = check_frames(arrays["features"], "features")
+        if "scales" in arrays:
+            if arrays["scales"].shape != features.shape[:1] or arrays["scales"].dtype.kind != "f":
+                raise InputError("scales must hold one float for each row of features")
+            features = check_frames(features * arrays["scales"][:, None], "features times scales")
+        media = _media(arrays, len(features))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    dataset = {"name": path.name, "fingerprint": file_sha256(path)}
+    return FeatureStore(features, media, {"dataset": dataset, "embedder": {"name": "your own"}})
+
+
+def check_frames(frames: np.ndarray, name: str, dimension: int | None = None) -> np.ndarray:
+    """Returns `frames` as floats, if it is a finite `[n, D]` array."""
+    if (
+        frames.ndim != 2
+        or frames.dtype.kind not in "fiu"
+        or frames.shape[1] != (dimension or max(frames.shape[1], 1))
+    ):
+        raise InputError(
+            f"{name} must be numbers of shape [frames, {dimension or 'D'}], "
+            f"not {frames.dtype} of shape {list(frames.shape)}"
+        )
+    # The extremes are NaN if any value is, and finding them needs no copy of a large array.
+    if (
+        frames.size
+        and not -LARGEST_VALUE < float(frames.min()) <= float(frames.max()) < LARGEST_VALUE
+    ):
+        row = np.argmin((np.abs(frames, dtype=np.float64) < LARGEST_VALUE).all(axis=1))
+        raise InputError(
+            f"{name} has a NaN, infinite or huge value in row {row}; remove or recompute that frame"
+        )
+    return frames if frames.dtype in (np.float16, np.float32) else frames.astype(np.float32)
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"no file at {path}; set data.path to an .npz of your embeddings")
+    arrays = {}
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            for key in archive:
+                try:
+                    arrays[key] = np.asarray(archive[key])
+                except ValueError as error:
+                    raise InputError(
+                        f"{path}: {key} holds Python objects, which are unsafe to load; "
+                        "save it as numbers or as text, with .astype(str)"
+                    ) from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is not a whole .npz file; write it with numpy.savez") from error
+    return arrays
+
+
+def _media(arrays: dict[str, np.ndarray], frames: int) -> Media:
+    lengths = arrays["lengths"]
+    if (
+        lengths.ndim != 1
+        or lengths.dtype.kind not in "iuf"
+        or np.any((lengths < 0) | (lengths % 1 != 0))
+    ):
+        raise InputError("lengths must hold a whole number of frames for each template")
+    lengths = lengths.astype(np.int64)
+    if lengths.sum() != frames or not frames:
+        raise InputError(
+            f"lengths add up to {lengths.sum()} and features has {frames} rows; "
+            "they must be equal, and not zero"
+        )
+    names = np.arange(len(lengths)).astype(str)
+
+    def text(key: str, default: np.ndarray | str = "") -> np.ndarray:
+        values = arrays.get(key, np.broadcast_to(default, lengths.shape))
+        if values.shape != lengths.shape:
+            raise InputError(
+                f"{key} must have one entry for each of the {len(lengths)} templates, "
+                f"not shape {list(values.shape)}"
+            )
+        if values.dtype.kind == "S":
+            values = np.strings.decode(values, "utf-8", "backslashreplace")
+        return np.strings.strip(values.astype(str))
+
+    def choices(key: str, default: str, allowed: tuple[str, ...]) -> np.ndarray:
+        distinct, inverse = np.unique(np.strings.lower(text(key, default)), return_inverse=True)
+        spelt = [_SPELLINGS.get(value, value) for value in distinct.tolist()]
+        for value in set(spelt) - {default}:
+            require_choice(f"value in {key}", value, allowed)
+        return np.array(spelt)[inverse]
+
+    subjects, sources = text("subjects"), text("sources", names)
+    for key, values in (("subjects", subjects), ("sources", sources)):
+        if (blank := np.isin(values, ("", "nan"))).any():
+            raise InputError(f"{key} is blank for template {blank.argmax()}; give each a value")
+    return Media(
+        names=names,
+        lengths=lengths,
+        subjects=subjects,
+        kinds=choices("kinds", "video", KINDS),
+        sources=sources,
+        splits=choices("splits", "", SPLITS),
+        columns={key[3:]: text(key) for key in arrays if key.startswith("by_")},
+    )

@@ -1,0 +1,5 @@
+"""The public metrics."""
+
+from marn_jax.evaluation.metrics import cmc, roc, tar_at_far, ten_fold_accuracy, tpir_at_fpir
+
+__all__ = ["cmc", "roc", "tar_at_far", "ten_fold_accuracy", "tpir_at_fpir"]

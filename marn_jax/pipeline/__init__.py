@@ -1,0 +1,1 @@
+"""The stages of an experiment: prepare, embed, train, evaluate, report."""

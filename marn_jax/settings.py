@@ -1,0 +1,96 @@
+"""Every field of a config, with its default. docs/configuration.md explains them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from marn_jax.errors import InputError
+
+
+def _require_at_least(section: Any, prefix: str, **least: float) -> None:
+    for name, bound in least.items():
+        value = getattr(section, name)
+        if value is not None and value < bound:
+            raise InputError(f"{prefix}{name} must be at least {bound}, not {value}")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    name: str = "features"
+    path: str = ""
+    closed_set: bool = False  # Classify the training people, instead of matching unseen ones.
+
+
+@dataclass(frozen=True)
+class EmbedderSettings:
+    name: str = "sface"  # Or the path of an ONNX file.
+    preset: str | None = None
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    steps: int = 300
+    checkpoint_every: int = 100
+    validate_every: int = 50
+    subjects: int = 128
+    templates: int = 3
+    stills: int = 1
+    optimizer: Literal["adam", "sgd", "rmsprop"] = "adam"
+    margin: float = 3.0  # Of the triplet loss.
+    scale: float = 20.0  # Of the contrastive loss's cosines.
+    # Left at None, these follow the method's own `Recipe`.
+    loss: Literal["triplet", "contrastive", "classification"] | None = None
+    learning_rate: float | None = None
+    projection_rate: float | None = None
+    schedule: Literal["constant", "cosine"] | None = None
+    augment: tuple[Literal["lengths", "wrong_person", "stalls"], ...] | None = None
+    frames: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_at_least(self, "train.", checkpoint_every=1, validate_every=1, frames=1)
+        _require_at_least(self, "train.", steps=0, subjects=1, templates=1, stills=0)
+        _require_at_least(self, "train.", margin=0, scale=0, learning_rate=0, projection_rate=0)
+
+
+@dataclass(frozen=True)
+class EvaluateSettings:
+    split: Literal["test", "validation"] = "test"
+    protocols: tuple[str, ...] = ()  # Empty: the dataset's usual ones.
+    also: tuple[str, ...] = ()  # Other datasets to score, as "name" or "name=path".
+    robustness: bool = False
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    reference: str = ""  # The row that the others are compared with; else the last.
+    resamples: int = 1000
+
+    def __post_init__(self) -> None:
+        _require_at_least(self, "report.", resamples=100)
+
+
+@dataclass(frozen=True)
+class SweepSettings:
+    """Each variant is run at each point of the grid, with each seed."""
+
+    variants: dict[str, Any] = field(default_factory=dict)  # label -> {field: value}
+    grid: dict[str, Any] = field(default_factory=dict)  # field -> values
+    seeds: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Experiment:
+    seed: int = 0
+    data: DataSettings = DataSettings()
+    embedder: EmbedderSettings = EmbedderSettings()
+    # The method's name, and any of its module's fields.
+    model: dict[str, Any] = field(default_factory=lambda: {"name": "marn_plus"})
+    baselines: tuple[str, ...] = ()  # Methods to train and report beside it.
+    train: TrainSettings = TrainSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    report: ReportSettings = ReportSettings()
+    sweep: SweepSettings = field(default_factory=SweepSettings)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**31:
+            raise InputError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}")

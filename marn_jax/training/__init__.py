@@ -1,0 +1,1 @@
+"""Losses, the step, checkpoints and the one training loop."""

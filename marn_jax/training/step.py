@@ -1,0 +1,105 @@
+"""One step of training, compiled once for each method and batch shape."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from marn_jax.aggregators.classifier import class_logits
+from marn_jax.aggregators.contract import AggregatorModule
+from marn_jax.aggregators.trained import apply_module
+from marn_jax.devices import replicated, shard_rows
+from marn_jax.errors import InputError
+from marn_jax.features.sampler import Draw
+from marn_jax.settings import TrainSettings
+from marn_jax.training import losses
+
+
+def resolve_recipe(
+    settings: TrainSettings, module: AggregatorModule, closed_set: bool
+) -> TrainSettings:
+    """Fills the fields that the config left open from the method's recipe."""
+    if closed_set:
+        if settings.loss not in (None, "classification"):
+            raise InputError("data.closed_set needs a classifier; set train.loss=classification")
+        settings = replace(settings, loss="classification")
+    recipe = asdict(module.recipe)
+    return replace(settings, **{k: v for k, v in recipe.items() if getattr(settings, k) is None})
+
+
+@dataclass(frozen=True)
+class Objective:
+    """All that shapes the compiled step. Rates are left out, so that trials share one program."""
+
+    module: AggregatorModule
+    loss: str | None
+    optimizer: str
+    margin: float
+    scale: float
+
+    def direction(self) -> optax.GradientTransformation:
+        return {
+            "adam": optax.scale_by_adam(),
+            "sgd": optax.trace(decay=0.9),
+            "rmsprop": optax.scale_by_rms(decay=0.99, eps_in_sqrt=False),
+        }[self.optimizer]
+
+    def __call__(self, variables: dict[str, Any], draw: Draw) -> losses.Logged:
+        pooled = [apply_module(self.module, variables, batch) for batch in draw.batches]
+        by_subject = [
+            result.vectors[: sources.size].reshape(*sources.shape, -1)
+            for result, sources in zip(pooled, draw.sources, strict=True)
+        ]
+        vectors, sources = jnp.concatenate(by_subject, 1), jnp.concatenate(draw.sources, 1)
+        if self.loss == "triplet":
+            loss, logged = losses.triplet_loss(vectors, sources, self.margin)
+        elif self.loss == "contrastive":
+            kinds = [batch.is_video for batch in draw.batches]
+            is_video = np.repeat(kinds, [each.shape[1] for each in draw.sources])
+            loss, logged = losses.contrastive_loss(
+                vectors, sources, jnp.array(is_video), self.scale
+            )
+        else:
+            logits = class_logits(variables["classifier"], vectors)
+            loss, logged = losses.classification_loss(logits, sources, draw.classes)
+        loss += sum(result.penalty for result in pooled)
+        return loss, logged | {"loss": loss}
+
+
+def rates_at(step: int, settings: TrainSettings) -> np.ndarray:
+    """The learning rate at a step, counted from 0, and the projection's."""
+    assert settings.learning_rate is not None and settings.projection_rate is not None
+    rate = settings.learning_rate
+    if settings.schedule == "cosine":
+        warm_up = min((step + 1) / (0.05 * settings.steps), 1)
+        rate *= warm_up * (1 + np.cos(np.pi * step / settings.steps)) / 2
+    return np.array([rate, rate * settings.projection_rate], np.float32)
+
+
+def place(draw: Draw) -> Draw:
+    """Splits the templates over the devices. Losses still see the whole batch."""
+    return Draw(
+        shard_rows(draw.batches), *jax.device_put((draw.sources, draw.classes), replicated())
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def train_step(
+    objective: Objective, variables: dict[str, Any], optimizer_state: Any, draw: Draw, rates: Array
+) -> tuple[dict[str, Any], Any, dict[str, Array]]:
+    gradients, logged = jax.grad(objective, has_aux=True)(variables, draw)
+    directions, optimizer_state = objective.direction().update(gradients, optimizer_state)
+
+    def move(path: tuple[Any, ...], value: Array, direction: Array) -> Array:
+        keys = [entry.key for entry in path]
+        if keys[0] == "constants" or keys == ["classifier", "scale"]:
+            return value
+        return value - rates[int("projection" in keys)] * direction
+
+    variables = jax.tree.map_with_path(move, variables, directions)
+    return jax.lax.with_sharding_constraint((variables, optimizer_state, logged), replicated())
