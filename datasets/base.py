@@ -23,11 +23,20 @@ from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
 from marn_jax.devices import usable_cores
-from marn_jax.errors import InputError
+from marn_jax.errors import InputError, UnreadableError
+from marn_jax.faces.reader import FaceReader, Marks, Tally, read_crop, write_crop
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol
-from marn_jax.files import atomic_write, cache_folder, exclusive, fingerprint, read_json, write_json
+from marn_jax.files import (
+    atomic_write,
+    cache_folder,
+    exclusive,
+    file_stamp,
+    fingerprint,
+    read_json,
+    write_json,
+)
 from marn_jax.settings import DataSettings
 
 FORMAT = 1
@@ -45,21 +54,14 @@ class Medium:
     split: str = ""
     source: str = ""  # Its own name, unless it shares its origin with another medium.
     columns: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass
-class Tally:
-    """What was met while reading one medium."""
-
-    frames: int = 0
-    frames_without_face: int = 0
-    other_tracks: int = 0
-    error: str = ""
+    marks: Marks | None = None
 
 
 class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """A TFDS builder of aligned crops. Subclasses give `list_media` and `crops`."""
+    """A TFDS builder of aligned crops. Most subclasses need only give `list_media`."""
 
+    signature: ClassVar[str] = ""  # A path pattern that every copy has below its root.
+    instructions: ClassVar[str] = ""  # Where to get the data, and the layout expected.
     simulated: ClassVar[bool] = False
     official_media: ClassVar[int | None] = None  # How many a whole copy has.
 
@@ -73,20 +75,29 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         super().__init__(data_dir=self.folder, file_format="array_record")
 
     @abc.abstractmethod
-    def find_root(self, path: Path | None) -> Path:
-        """Where the source is, given `data.path`; or an error that says how to get it."""
-
-    @abc.abstractmethod
     def list_media(self) -> list[Medium]:
         """Every medium, in a fixed order, without opening any."""
 
-    @abc.abstractmethod
-    def crops(self, medium: Medium, tally: Tally) -> Iterable[bytes]:
-        """A medium's aligned crops as JPEG, in time order. Called from several threads."""
+    def find_root(self, path: Path | None) -> Path:
+        """The folder that holds `signature`: `data.path`, or one just below it."""
+        for pattern in (self.signature, f"*/{self.signature}") if path else ():
+            assert path is not None
+            if found := min(path.glob(pattern), default=None):
+                return found.parents[self.signature.count("/")]
+        where = f"found no {self.name} in {path}" if path else f"{self.name} needs data.path"
+        raise InputError(f"{where}; {self.instructions}")
 
-    @abc.abstractmethod
+    def crops(self, medium: Medium, tally: Tally) -> Iterable[bytes]:
+        """A medium's crops as JPEG, in time order. Called from several threads."""
+        return self.reader.crops(medium.files, tally, medium.marks)
+
     def preprocessing(self) -> dict[str, Any]:
         """All that decides the crops, beyond the source files and the crop size."""
+        return self.reader.identity
+
+    @cached_property
+    def reader(self) -> FaceReader:
+        return FaceReader(self.settings, self.crop_size)
 
     def protocols(self) -> dict[str, Protocol]:
         """The official protocols, over rows of `listing`. Without any, they follow the splits."""
@@ -112,7 +123,10 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             f"{self.name}: {found['media']:,} media{official}, {found['subjects']:,} subjects, "
             f"{found['frames']:,} faces, {found['frames_without_face']:,} frames without one"
         ]
-        lines += [f"  kept as a miss, {name}: {why}" for name, why in found["unusable"].items()]
+        lines += [f"  {name}: {why}" for name, whys in found["problems"].items() for why in whys]
+        lines += ["  Media with no face stay in the protocols, as misses."] * bool(
+            found["problems"]
+        )
         return "\n".join(lines)
 
     @cached_property
@@ -153,7 +167,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             "frames": sum(tally.frames for tally in self.tallies),
             "frames_without_face": sum(tally.frames_without_face for tally in self.tallies),
             "media_with_other_faces": sum(tally.other_tracks > 0 for tally in self.tallies),
-            "unusable": {m.name: t.error or "no face" for m, t in pairs if not t.frames},
+            "problems": {
+                m.name: t.errors or ["no face"] for m, t in pairs if t.errors or not t.frames
+            },
         }
 
     def read_jpegs(self, first: int = 0) -> Iterator[bytes]:
@@ -177,18 +193,17 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         return self.as_data_source(split="media"), np.cumsum([0, *sizes])
 
     def _describe(self) -> dict[str, Any]:
-        def stamp(path: Path) -> list[Any]:
-            status = path.stat() if path.exists() else None
-            return [path.name, status and status.st_size, status and status.st_mtime_ns]
+        def content(medium: Medium) -> dict[str, Any]:
+            described = vars(medium) | {"files": [file_stamp(path) for path in medium.files]}
+            if marks := described.pop("marks"):
+                described["marks"] = [a if a is None else a.tolist() for a in vars(marks).values()]
+            return described
 
         return {
             "version": str(self.VERSION),
             "crop_size": self.crop_size,
             "preprocessing": self.preprocessing(),
-            "media": [
-                fingerprint(vars(medium) | {"files": [stamp(path) for path in medium.files]})
-                for medium in self.listing
-            ],
+            "media": [fingerprint(content(medium)) for medium in self.listing],
         }
 
     def _cut_all(self, rows: range) -> list[dict[str, Any]]:
@@ -205,10 +220,10 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             try:
                 with atomic_write(self._tally_path(row).with_suffix(".jpegs")) as file:
                     for jpeg in self.crops(self.listing[row], tally):
-                        file.write(len(jpeg).to_bytes(4, "little") + jpeg)
+                        write_crop(file, jpeg)
                         tally.frames += 1
-            except InputError as error:
-                tally = Tally(error=str(error))  # It stays in the protocols, as a miss.
+            except UnreadableError as error:
+                tally = Tally(errors=[str(error)])  # It stays in the protocols, as a miss.
             write_json(self._tally_path(row), vars(tally))
         return json.loads(self._tally_path(row).read_bytes())
 
@@ -218,7 +233,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     def _pack(self, tallies: list[dict[str, Any]]) -> None:
         if not any(tally["frames"] for tally in tallies):
             shutil.rmtree(self.folder / "crops")
-            reason = tallies[0]["error"] or f"no face in {self.listing[0].name}"
+            reason = next(iter(tallies[0]["errors"]), f"no face in {self.listing[0].name}")
             raise InputError(f"nothing usable in {self.root}; for example, {reason}")
         write_json(self.folder / "tallies.json", {"format": FORMAT, "tallies": tallies})
         with redirect_stdout(None):  # TFDS would announce a download that it does not make.
@@ -251,9 +266,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             with self._tally_path(row).with_suffix(".jpegs").open("rb") as file:
                 for start in range(0, tally.frames, _FRAMES_A_RECORD):
                     count = min(_FRAMES_A_RECORD, tally.frames - start)
-                    frames = [
-                        file.read(int.from_bytes(file.read(4), "little")) for _ in range(count)
-                    ]
+                    frames = [read_crop(file) for _ in range(count)]
                     yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
 
 

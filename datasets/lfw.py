@@ -1,17 +1,14 @@
 """LFW's ten-fold verification protocol."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from marn_jax.datasets.base import Medium, Tally
+from marn_jax.datasets.base import Medium
 from marn_jax.datasets.lfw_photographs import LfwPhotographs
 from marn_jax.errors import InputError
-from marn_jax.faces.align import align
-from marn_jax.faces.stills import encode_jpeg
 from marn_jax.features.protocols import Protocol, Templates, Verification
 
 
@@ -22,16 +19,12 @@ class Lfw(LfwPhotographs):
     official_media = 13233
 
     def list_media(self) -> list[Medium]:
-        self._official_pairs  # noqa: B018 - a missing file should stop the run before the slow work.
+        self._official_pairs
         return [
             Medium(path.stem, person, "still", (path,), split="test")
             for person, paths in self.photographs_by_person().items()
             for path in paths
         ]
-
-    def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
-        photograph = self.photograph(medium.files[0])
-        yield encode_jpeg(align(photograph.image, photograph.landmarks, self.crop_size))
 
     def protocols(self) -> dict[str, Protocol]:
         """A partial copy keeps the pairs that it has both photographs of."""

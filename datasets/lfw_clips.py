@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow_datasets as tfds
 
-from marn_jax.datasets.base import Medium, Tally
+from marn_jax.datasets.base import Medium
 from marn_jax.datasets.lfw_photographs import LfwPhotographs
 from marn_jax.errors import InputError
-from marn_jax.faces.align import align
+from marn_jax.faces.reader import Tally
 from marn_jax.faces.simulate import simulate_clip, simulate_unseen_clip, write_script
 from marn_jax.faces.stills import encode_jpeg
 from marn_jax.files import fingerprint
@@ -40,8 +40,7 @@ class LfwClips(LfwPhotographs):
     def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
         if medium.kind == "video":
             return map(encode_jpeg, self._frames(medium))
-        photograph = self.photograph(medium.files[0])
-        return iter([encode_jpeg(align(photograph.image, photograph.landmarks, self.crop_size))])
+        return super().crops(medium, tally)
 
     def _frames(self, medium: Medium) -> Iterator[np.ndarray]:
         path = medium.files[0]

@@ -3,17 +3,20 @@
 import shutil
 import tarfile
 import urllib.request
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marn_jax.datasets.base import FaceDataset
-from marn_jax.errors import InputError
+from marn_jax.datasets.base import FaceDataset, Medium
+from marn_jax.errors import InputError, UnreadableError
+from marn_jax.faces.align import align
+from marn_jax.faces.detectors import load_detector
+from marn_jax.faces.reader import Tally
 from marn_jax.faces.simulate import Photograph
-from marn_jax.faces.stills import read_still
-from marn_jax.faces.yunet import YuNet
+from marn_jax.faces.stills import encode_jpeg, read_still
 from marn_jax.files import atomic_write, cache_folder, exclusive, file_sha256
 from marn_jax.settings import DataSettings
 
@@ -34,7 +37,7 @@ class LfwPhotographs(FaceDataset, skip_registration=True):  # type: ignore[call-
     """What the datasets made from LFW share: finding it, and the face in each photograph."""
 
     def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
-        self._detector = YuNet()
+        self._detector = load_detector(settings.detector)
         # A photograph is wanted twice in a row, for its still and for its clip.
         self.photograph = lru_cache(maxsize=64)(self._find_face)
         super().__init__(settings, crop_size)
@@ -45,6 +48,11 @@ class LfwPhotographs(FaceDataset, skip_registration=True):  # type: ignore[call-
         if not any(root.glob("*/*_[0-9][0-9][0-9][0-9].jpg")):
             raise InputError(f"no LFW photographs in {path}; {_LAYOUT}")
         return root
+
+    def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
+        photograph = self.photograph(medium.files[0])
+        tally.count_height(photograph.face_height)
+        yield encode_jpeg(align(photograph.image, photograph.landmarks, self.crop_size))
 
     def preprocessing(self) -> dict[str, Any]:
         return {"detector": self._detector.identity, "face": "nearest the centre"}
@@ -59,10 +67,10 @@ class LfwPhotographs(FaceDataset, skip_registration=True):  # type: ignore[call-
         image = read_still(path)
         faces = self._detector.detect([image])[0]
         if not len(faces):
-            raise InputError(f"no face in {path}")
+            raise UnreadableError(f"no face in {path}")
         centres = (faces.boxes[:, :2] + faces.boxes[:, 2:]) / 2
         nearest = np.linalg.norm(centres - np.divide(image.shape[1::-1], 2), axis=1).argmin()
-        return Photograph(image, faces.landmarks[nearest])
+        return Photograph(image, faces.landmarks[nearest], np.ptp(faces.boxes[nearest, 1::2]))
 
 
 def _downloaded() -> Path:

@@ -13,11 +13,22 @@ if TYPE_CHECKING:
     from marn_jax.aggregators.registry import register_aggregator
     from marn_jax.aggregators.trained import load_aggregator
     from marn_jax.embedders.embedder import load_embedder
+    from marn_jax.pipeline.compare import TemplateMaker, compare
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "load_aggregator", "load_embedder", "metrics", "register_aggregator"]
+__all__ = [
+    "InputError",
+    "TemplateMaker",
+    "compare",
+    "load_aggregator",
+    "load_embedder",
+    "metrics",
+    "register_aggregator",
+]
 
 _HOMES = {
+    "TemplateMaker": "marn_jax.pipeline.compare",
+    "compare": "marn_jax.pipeline.compare",
     "load_aggregator": "marn_jax.aggregators.trained",
     "load_embedder": "marn_jax.embedders.embedder",
     "register_aggregator": "marn_jax.aggregators.registry",

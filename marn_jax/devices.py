@@ -1,12 +1,22 @@
 """One mesh with one `data` axis: batches are split along it, and everything else is replicated."""
 
+import itertools
 import os
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src import distributed
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from marn_jax.files import exclusive
+
+_BARRIERS = itertools.count()
+_A_WEEK_IN_MILLISECONDS = 7 * 24 * 3600 * 1000
 
 
 def usable_cores() -> int:
@@ -17,20 +27,60 @@ def usable_cores() -> int:
 @cache
 def data_mesh() -> Mesh:
     # Under the default, explicit axes, a batch-by-batch similarity matrix is a type error.
-    return jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
+    devices = sorted(
+        jax.devices(), key=lambda device: device.process_index
+    )  # As `own_rows` assumes.
+    return Mesh(np.array(devices), ("data",), axis_types=(AxisType.Auto,))
 
 
 def replicated() -> NamedSharding:
     return NamedSharding(data_mesh(), PartitionSpec())
 
 
-def shard_rows(tree: Any) -> Any:
-    """Splits each array's rows over the devices, first adding zero rows until they divide."""
-    sharding = NamedSharding(data_mesh(), PartitionSpec("data"))
+def split_rows() -> NamedSharding:
+    return NamedSharding(data_mesh(), PartitionSpec("data"))
 
-    def place(array: np.ndarray) -> jax.Array:
-        if missing := -len(array) % jax.device_count():
-            array = np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
-        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+def replicate(tree: Any) -> Any:
+    """Puts on every device what every host holds alike."""
+
+    def place(array: Any) -> jax.Array:
+        if isinstance(array, jax.Array) and array.sharding == replicated():
+            return array
+        return jax.make_array_from_process_local_data(replicated(), np.asarray(array))
 
     return jax.tree.map(place, tree)
+
+
+def own_rows(count: int) -> slice:
+    """This host's rows of a batch, which is first padded until it divides among the devices."""
+    share = -(-count // jax.device_count()) * jax.local_device_count()
+    return slice(jax.process_index() * share, (jax.process_index() + 1) * share)
+
+
+def join_rows(tree: Any) -> Any:
+    """Every host's own rows, as arrays that are split over all the devices."""
+    return jax.tree.map(partial(jax.make_array_from_process_local_data, split_rows()), tree)
+
+
+def is_leader() -> bool:
+    """Whether this is the one host that writes logs, results and reports."""
+    return jax.process_index() == 0
+
+
+def wait_for_hosts() -> None:
+    """Returns once every host has come this far, even if one has hours of work to do first."""
+    if jax.process_count() > 1:
+        # A collective would time out; the coordination service still notices a host that died.
+        client = distributed.global_state.client
+        assert client is not None
+        client.wait_at_barrier(f"marn-{next(_BARRIERS)}", _A_WEEK_IN_MILLISECONDS)
+
+
+@contextmanager
+def shared_folder(folder: Path) -> Iterator[None]:
+    """The leader holds a folder against other jobs, and all hosts enter and leave together."""
+    with exclusive(folder) if is_leader() else nullcontext():
+        wait_for_hosts()
+        yield
+        wait_for_hosts()

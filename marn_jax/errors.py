@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something the user can fix. The message is one line and says how."""
 
 
+class UnreadableError(InputError):
+    """A video or picture gives no frames. In a dataset it is listed, and counts as a miss."""
+
+
 def require_choice(what: str, value: str, choices: Collection[str]) -> None:
     """Refuses a value that is not among the choices, suggesting the nearest."""
     if value in choices:

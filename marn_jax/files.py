@@ -22,6 +22,12 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_stamp(path: Path) -> list[Any]:
+    """Changes when the file does, without reading it."""
+    status = path.stat() if path.exists() else None
+    return [path.name, status and status.st_size, status and status.st_mtime_ns]
+
+
 def fingerprint(description: Any) -> str:
     """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]

@@ -18,6 +18,14 @@ class DataSettings:
     name: str = "features"
     path: str = ""
     closed_set: bool = False  # Classify the training people, instead of matching unseen ones.
+    pattern: str = ""  # Of a folder's paths, such as "{camera}/{subject}/{frame}.pgm".
+    detector: str = "yunet"  # Or "mtcnn", or "mtcnn=FOLDER".
+    cropped: bool = False  # Each picture is already a face's box, so there is no search.
+    align: bool = True
+    frame_step: int = 1
+
+    def __post_init__(self) -> None:
+        _require_at_least(self, "data.", frame_step=1)
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,14 @@ class EmbedderSettings:
 
 
 @dataclass(frozen=True)
-class TrainSettings:
+class LoopSettings:
     steps: int = 300
     checkpoint_every: int = 100
     validate_every: int = 50
+
+
+@dataclass(frozen=True)
+class TrainSettings(LoopSettings):
     subjects: int = 128
     templates: int = 3
     stills: int = 1
@@ -58,6 +70,23 @@ class EvaluateSettings:
     protocols: tuple[str, ...] = ()  # Empty: the dataset's usual ones.
     also: tuple[str, ...] = ()  # Other datasets to score, as "name" or "name=path".
     robustness: bool = False
+
+
+@dataclass(frozen=True)
+class DetectSettings:
+    detectors: tuple[str, ...] = ("yunet",)
+    predictions: tuple[str, ...] = ()  # Other detectors' files, as "NAME=PATH".
+    threshold: float = 0.05  # AP needs the weak detections too.
+    # Variances of the Laplacian that part severe, high, medium and low blur. The paper's own
+    # are unpublished.
+    blur_thresholds: tuple[float, ...] = (25.0, 100.0, 400.0)
+
+    def __post_init__(self) -> None:
+        _require_at_least(self, "detect.", threshold=0)
+        if len(self.blur_thresholds) != 3 or sorted(self.blur_thresholds) != list(
+            self.blur_thresholds
+        ):
+            raise InputError("detect.blur_thresholds must be three numbers in rising order")
 
 
 @dataclass(frozen=True)
@@ -88,6 +117,7 @@ class Experiment:
     baselines: tuple[str, ...] = ()  # Methods to train and report beside it.
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    detect: DetectSettings = DetectSettings()
     report: ReportSettings = ReportSettings()
     sweep: SweepSettings = field(default_factory=SweepSettings)
 

@@ -21,12 +21,14 @@ class AttentivePool(AggregatorModule):
     project: bool = True
 
     recipe = Recipe(loss="contrastive")
+    takes_chunks = True
 
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
         rows = nn.Dense(self.modes, False, kernel_init=nn.initializers.xavier_normal(), name="rows")
-        weights = softmax_over_frames(rows(batch.features), batch.mask)  # Equation 1: [B, T, K]
-        vectors = jnp.einsum("btk,btd->bkd", weights, batch.features).max(axis=1)  # Equation 2
+        weights = softmax_over_frames(rows(batch.features), batch)  # (1): [B, T, K]
+        pooled = batch.combine("sum", jnp.einsum("btk,btd->bkd", weights, batch.features))  # (2)
+        vectors = pooled.max(axis=1)
         if self.project:
             vectors = projection(vectors.shape[-1])(vectors)
         return Pooled(vectors, weights.mean(axis=-1))

@@ -17,23 +17,28 @@ from marn_jax.features.templates import TemplateBatch
 class AvgPool(AggregatorModule):
     """The mean of unit embeddings."""
 
+    takes_chunks = True
+
     def __call__(self, batch: TemplateBatch) -> Pooled:
-        weights = uniform_weights(batch.mask)
-        return Pooled(weighted_sum(weights, unit(batch.features)), weights)
+        weights = uniform_weights(batch)
+        return Pooled(weighted_sum(weights, unit(batch.features), batch), weights)
 
 
 class AvgPoolRaw(AggregatorModule):
     """The mean of raw embeddings, in which longer ones count for more."""
 
+    takes_chunks = True
+
     def __call__(self, batch: TemplateBatch) -> Pooled:
-        weights = uniform_weights(batch.mask)
-        return Pooled(weighted_sum(weights, batch.features), weights)
+        weights = uniform_weights(batch)
+        return Pooled(weighted_sum(weights, batch.features, batch), weights)
 
 
 class ProjectedMean(AggregatorModule):
     """The mean of unit embeddings after MARN's projection: MARN without its attention."""
 
     recipe = Recipe(loss="contrastive")
+    takes_chunks = True
 
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 
-def new_classifier(vectors: np.ndarray, classes: int) -> dict[str, np.ndarray]:
-    """A dense layer at zero. `vectors`, `[n, E]`, set a fixed scale that gives it unit inputs."""
-    spread = np.sqrt(np.mean(np.square(vectors)))
+def new_classifier(mean_squares: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+    """A dense layer at zero. Its inputs' `mean_squares`, `[E]`, fix a scale that makes them 1."""
+    spread = np.sqrt(mean_squares.mean())
     return {
-        "scale": np.asarray(1 / spread if spread else 1, np.float32),
-        "kernel": np.zeros((vectors.shape[1], classes), np.float32),
+        "scale": np.asarray(1 / spread if spread > 0 else 1, np.float32),
+        "kernel": np.zeros((len(mean_squares), classes), np.float32),
         "bias": np.zeros(classes, np.float32),
     }
 

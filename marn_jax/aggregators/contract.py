@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -35,6 +36,8 @@ class AggregatorModule(nn.Module):
 
     recipe: ClassVar[Recipe] = Recipe()
     votes: ClassVar[bool] = False  # Whether a classifier on top decides frame by frame.
+    # Whether it crosses frames only through the batch's methods, and so can take chunks.
+    takes_chunks: ClassVar[bool] = False
 
     def __call__(self, batch: TemplateBatch) -> Pooled:
         raise NotImplementedError
@@ -46,20 +49,23 @@ def unit(vectors: Array) -> Array:
     return vectors / jnp.sqrt(jnp.where(squared > 0, squared, 1))
 
 
-def uniform_weights(mask: Array) -> Array:
+def uniform_weights(batch: TemplateBatch) -> Array:
     """`[B, T]`: 1/N on each of a template's N real frames."""
-    return mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
+    return batch.mask / jnp.maximum(batch.lengths[:, None], 1)
 
 
-def softmax_over_frames(logits: Array, mask: Array) -> Array:
+def softmax_over_frames(logits: Array, batch: TemplateBatch) -> Array:
     """Softmax along axis 1 of `[B, T, ...]`. Padding gets zero, as does an empty template."""
-    mask = mask.reshape(mask.shape + (1,) * (logits.ndim - 2))
-    return nn.softmax(jnp.where(mask, logits, -1e30), axis=1) * mask
+    mask = batch.mask.reshape(batch.mask.shape + (1,) * (logits.ndim - 2))
+    logits = jnp.where(mask, logits, -1e30)
+    peak = batch.combine("max", jax.lax.stop_gradient(logits).max(axis=1))
+    powers = jnp.exp(logits - peak[:, None])
+    return mask * powers / batch.total(powers)[:, None]
 
 
-def weighted_sum(weights: Array, frames: Array) -> Array:
+def weighted_sum(weights: Array, frames: Array, batch: TemplateBatch) -> Array:
     """`[B, T]` and `[B, T, D]` to `[B, D]`."""
-    return jnp.sum(weights[..., None] * frames, axis=1)
+    return batch.total(weights[..., None] * frames)
 
 
 def identity_init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
@@ -74,16 +80,3 @@ def projection(size: int, kernel_init: Any = identity_init) -> nn.Dense:
 def zero_dense(size: int, name: str) -> nn.Dense:
     """A layer that starts silent, so that a model starts as an average."""
     return nn.Dense(size, kernel_init=nn.initializers.zeros, name=name)
-
-
-def typical_length(module: nn.Module, batch: TemplateBatch) -> Array:
-    """The mean `|f_i|` of the first training batch, kept as a constant of the model.
-
-    Dividing raw embeddings by it makes a method indifferent to an embedder's scale.
-    """
-
-    def measure() -> Array:
-        total = jnp.linalg.norm(batch.features, axis=-1).sum()
-        return jnp.where(total > 0, total / jnp.maximum(batch.mask.sum(), 1), 1.0)
-
-    return module.variable("constants", "typical_length", measure).value

@@ -15,19 +15,18 @@ class Lstm(AggregatorModule):
     layers: int = 2
     bidirectional: bool = False
 
+    takes_chunks = True
+
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
         size = batch.features.shape[-1]
         hidden = self.hidden or size
         lstm = ParallelLstms(1, hidden, self.layers, self.bidirectional, name="lstm")
         states = lstm(unit(batch.features) * size**0.5, batch)[:, :, 0]
-        ends = batch.mask & jnp.roll(batch.starts | ~batch.mask, -1, axis=1)
-        # The backward direction has read a whole video when it reaches that video's first frame.
-        last = [
-            weighted_sum(ends, states[..., :hidden]),
-            weighted_sum(batch.starts, states[..., hidden:]),
-        ]
-        videos = jnp.maximum(batch.starts.sum(axis=1, keepdims=True), 1)
+        last = [weighted_sum(batch.ends, states[..., :hidden], batch)]
+        if self.bidirectional:  # Going backward, a video has been read at its first frame.
+            last.append(weighted_sum(batch.starts, states[..., hidden:], batch))
+        videos = jnp.maximum(batch.total(batch.starts), 1)[:, None]
         return Pooled(jnp.concatenate(last, axis=-1) / videos)
 
 

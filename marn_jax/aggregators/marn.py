@@ -32,6 +32,8 @@ class Marn(AggregatorModule):
     start: Literal["average", "random"] = "average"
     normalize: Literal["none", "output", "modes"] = "none"
 
+    takes_chunks = True
+
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
         frames = unit(batch.features)  # [B, T, D]
@@ -46,8 +48,8 @@ class Marn(AggregatorModule):
         projected = projection(size, start)(frames)  # The K vectors f^k, side by side.
         # Stills are averaged (section 5.6).
         logits = self._attend(frames, batch) if batch.is_video else jnp.zeros_like(frames)
-        weights = softmax_over_frames(logits, batch.mask)  # w^k, for each component apart.
-        vectors = jnp.sum(weights * projected, axis=1)  # Equation 6, the K modes joined.
+        weights = softmax_over_frames(logits, batch)  # w^k, for each component apart.
+        vectors = batch.total(weights * projected)  # Equation 6, the K modes joined.
         if self.normalize != "none":
             parts = self.modes if self.normalize == "modes" else 1
             vectors = unit(vectors.reshape(len(vectors), parts, -1)).reshape(vectors.shape)

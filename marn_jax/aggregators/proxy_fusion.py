@@ -28,6 +28,7 @@ class ProxyFusion(AggregatorModule):
     selected: int = 4
 
     recipe = Recipe(loss="contrastive")
+    takes_chunks = True
 
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
@@ -38,16 +39,16 @@ class ProxyFusion(AggregatorModule):
         proxies = both[int(batch.is_video)]
         reduce = nn.Dense(self.experts - 1, use_bias=False, name="relevance")
         directions = unit(reduce(proxies))
-        relevance = unit(reduce(frames)).sum(axis=1) @ directions.T  # [B, experts]
+        relevance = batch.total(unit(reduce(frames))) @ directions.T  # [B, experts]
         chosen = jax.lax.top_k(relevance, self.selected)[1]
 
-        uniform = uniform_weights(batch.mask)
-        mean = weighted_sum(uniform, frames)
-        variance = weighted_sum(uniform, (frames - mean[:, None]) ** 2)
+        uniform = uniform_weights(batch)
+        mean = weighted_sum(uniform, frames, batch)
+        variance = weighted_sum(uniform, (frames - mean[:, None]) ** 2, batch)
         centres = self._experts(jnp.concatenate([mean, variance], axis=-1), proxies)
         centres = jnp.take_along_axis(centres, chosen[..., None], axis=1)
-        weights = softmax_over_frames(jnp.einsum("btd,bkd->btk", frames, centres), batch.mask)
-        vectors = jnp.einsum("btk,btd->bkd", weights, unit(frames))
+        weights = softmax_over_frames(jnp.einsum("btd,bkd->btk", frames, centres), batch)
+        vectors = batch.combine("sum", jnp.einsum("btk,btd->bkd", weights, unit(frames)))
 
         # The corners of a regular simplex have cosines of -1/(n-1) with one another.
         simplex = (self.experts * jnp.eye(self.experts) - 1) / (self.experts - 1)

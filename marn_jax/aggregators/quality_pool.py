@@ -18,11 +18,13 @@ class QualityPool(AggregatorModule):
 
     hidden: int | None = None  # D unless given.
 
+    takes_chunks = True
+
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
         frames = unit(batch.features)
         size = frames.shape[-1]
         hidden = nn.relu(nn.Dense(self.hidden or size, name="hidden")(frames * size**0.5))
         logits = zero_dense(size, "head")(hidden) if batch.is_video else jnp.zeros_like(frames)
-        weights = softmax_over_frames(logits, batch.mask)
-        return Pooled(jnp.sum(weights * frames, axis=1), weights.mean(axis=-1))
+        weights = softmax_over_frames(logits, batch)
+        return Pooled(batch.total(weights * frames), weights.mean(axis=-1))

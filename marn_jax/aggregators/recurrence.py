@@ -1,5 +1,7 @@
 """Many independent LSTMs, in one or both directions, as one scan over time."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -23,8 +25,9 @@ class ParallelLstms(nn.Module):
     @nn.compact
     def __call__(self, inputs: Array, batch: TemplateBatch) -> Array:
         directions = 1 + self.bidirectional
-        ends = jnp.roll(batch.starts | ~batch.mask, -1, axis=1)
-        carries = ~jnp.stack([batch.starts.T, ends.T[::-1]][:directions], axis=1)  # [T, dirs, B]
+        carries = ~jnp.stack(
+            [batch.starts.T, batch.ends.T[::-1]][:directions], axis=1
+        )  # [T, dirs, B]
         sequence = inputs.swapaxes(0, 1)[:, None]  # [T, 1 or count, B, width]
         for layer in range(self.layers):
             shape = (directions, self.count, sequence.shape[-1] + self.hidden, 4 * self.hidden)
@@ -33,13 +36,19 @@ class ParallelLstms(nn.Module):
             )
             bias = self.param(f"bias{layer}", nn.initializers.zeros, (*shape[:2], 1, shape[3]))
             both_ways = jnp.stack([sequence, sequence[::-1]][:directions], axis=1)
-            states = _scan(kernel, bias, both_ways, carries)
+            zeros = jnp.zeros((directions, 2, self.count, len(inputs), self.hidden), inputs.dtype)
+            states = batch.relay(partial(_scan, kernel, bias, both_ways, carries), zeros)
             sequence = jnp.concatenate([states[:, 0], states[::-1, -1]][:directions], axis=-1)
         return sequence.transpose(2, 0, 1, 3)
 
 
-def _scan(kernel: Array, bias: Array, inputs: Array, carries: Array) -> Array:
-    """Hidden states `[T, dirs, count, B, hidden]`. Gates are input, forget, cell, output."""
+def _scan(
+    kernel: Array, bias: Array, inputs: Array, carries: Array, start: Array
+) -> tuple[Array, Array]:
+    """The last hidden and cell state, and every hidden state, `[T, dirs, count, B, hidden]`.
+
+    The gates are in PyTorch's order: input, forget, cell, output.
+    """
     shape = (*kernel.shape[:2], inputs.shape[3])
 
     def step(
@@ -53,5 +62,5 @@ def _scan(kernel: Array, bias: Array, inputs: Array, carries: Array) -> Array:
         hidden = nn.sigmoid(o) * jnp.tanh(cell)
         return (hidden, cell), hidden
 
-    zeros = jnp.zeros((*shape, kernel.shape[-1] // 4), inputs.dtype)
-    return jax.lax.scan(step, (zeros, zeros), (inputs, carries))[1]
+    last, states = jax.lax.scan(step, (start[:, 0], start[:, 1]), (inputs, carries))
+    return jnp.stack(last, axis=1), states

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,11 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
 from marn_jax.aggregators.contract import AggregatorModule, Pooled
 from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
-from marn_jax.devices import replicated, shard_rows
+from marn_jax.devices import join_rows, own_rows, replicate, replicated
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
 from marn_jax.features.npz import check_frames
@@ -26,6 +27,7 @@ from marn_jax.files import atomic_write, read_json, write_json
 FORMAT = 1
 BUNDLED = {"sface": Path(__file__).parent / "sface"}
 _FRAMES_A_BATCH = 8192
+FRAMES_A_CHUNK = 16384  # Longer templates are pooled in chunks of this size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +47,30 @@ class Aggregator:
 
     def attention(self, frames: np.ndarray, kind: str = "video") -> np.ndarray:
         """The weight of each of `[n, D]` frames, `[n]`, summing to 1."""
+        return self.pool(frames, kind)[1]
+
+    def pool(self, frames: np.ndarray, kind: str = "video") -> tuple[np.ndarray, np.ndarray]:
+        """One template's unit vector and attention, from a single pass."""
         template = self._template(frames, kind, "frames")
         [(_, pooled)] = self._pool([template])
         if pooled.attention is None:
             raise InputError(f"{self.name} does not weigh frames; choose a method with attention")
-        return np.array(pooled.attention[0, : len(template)])
+        vectors, attention = jax.device_get(pooled[:2])
+        return _unit_rows(vectors)[0], attention[0, : len(template)].copy()
 
     def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray:
-        vectors = self._vectors(templates)
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / np.where(lengths > 0, lengths, 1)
+        return _unit_rows(self._vectors(templates))
+
+    def require_embedder(self, embedder: dict[str, Any]) -> None:
+        """Refuses another network's features, on which trained weights give silent nonsense."""
+        own = self.about["embedder"]
+        if self.variables and any(
+            own.get(key) != embedder.get(key) for key in ("sha256", "preprocessing")
+        ):
+            raise InputError(
+                f"this {self.name} was trained on features from {own['name']}, and these are from "
+                f"another embedder or preprocessing ({embedder['name']}); train one on them"
+            )
 
     def class_scores(self, templates: Sequence[Template]) -> np.ndarray:
         """`[templates, classes]`, for the subjects in `about["classes"]`."""
@@ -100,19 +116,28 @@ class Aggregator:
         groups = defaultdict(list)
         for row, template in enumerate(templates):
             groups[template.is_video, _padded_length(len(template))].append(row)
-        variables = jax.device_put(self.variables, replicated())
-        running = None
-        for (_, length), rows in groups.items():
+        variables, running = replicate(self.variables), None
+        for (is_video, length), rows in groups.items():
+            if length > FRAMES_A_CHUNK and self.module.takes_chunks:
+                local = jax.device_put(jax.device_get(self.variables))
+                for row in rows:
+                    yield (
+                        [row],
+                        pool_in_chunks(
+                            self.module, local, templates[row], FRAMES_A_CHUNK, self.dimension
+                        ),
+                    )
+                continue
             most = min(max(_FRAMES_A_BATCH // length, 1), 256) * jax.device_count()
             size = min(most, 1 if len(rows) == 1 else 16 if len(rows) <= 16 else most)
+            own = own_rows(size)
             for start in range(0, len(rows), size):
-                chunk = rows[start : start + size]
-                batch = pad_templates(
-                    [templates[row] for row in chunk], (size, length, self.dimension)
-                )
+                block = rows[start : start + size]
+                shape = (own.stop - own.start, length, self.dimension)
+                batch = pad_templates([templates[row] for row in block[own]], shape, is_video)
                 jax.block_until_ready(running)  # Pad one batch ahead of the device, no more.
-                running = _apply(self.module, variables, shard_rows(batch))
-                yield chunk, running
+                running = _apply(self.module, variables, join_rows(batch))
+                yield block, running
 
 
 def load_aggregator(source: str | Path) -> Aggregator:
@@ -155,10 +180,8 @@ def _trace(module: AggregatorModule, dimension: int) -> tuple[Pooled, dict[str, 
 
 def apply_module(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Pooled:
     """Runs a module on features of any float type."""
-    features = batch.features.astype(jnp.float32)
-    return module.apply(
-        variables, TemplateBatch(features, batch.mask, batch.starts, batch.is_video)
-    )  # type: ignore[return-value]
+    batch = replace(batch, features=batch.features.astype(jnp.float32))
+    return cast(Pooled, module.apply(variables, batch))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -172,3 +195,8 @@ def _apply(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Po
 def _padded_length(length: int) -> int:
     """1, 8, 64, and powers of two from there."""
     return next((n for n in (1, 8, 64) if length <= n), 1 << (length - 1).bit_length())
+
+
+def _unit_rows(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)

@@ -1,5 +1,7 @@
 """What each command does. Its docstring is its line in `--help`."""
 
+import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,13 +26,13 @@ class Invocation:
     flags: flags.FlagValues
     overrides: dict[str, str]
 
-    def experiment(self) -> tuple[Experiment, Path]:
+    def experiment(self, default: str = "quickstart") -> tuple[Experiment, Path]:
         """The config with its overrides, and the workdir."""
         if self.operands:
             raise InputError(f"unexpected argument {self.operands[0]!r}; see marn --help")
         config, given = self.flags.config, self.flags.workdir
-        workdir = Path(given or Path("runs", Path(config or "quickstart").stem)).expanduser()
-        experiment = load_experiment(config, workdir if given else None, self.overrides)
+        workdir = Path(given or Path("runs", Path(config or default).stem)).expanduser()
+        experiment = load_experiment(config, workdir if given else None, self.overrides, default)
         _cache_compilations()
         return experiment, workdir
 
@@ -108,6 +110,43 @@ def sweep(call: Invocation) -> None:
     run_sweep(experiment, workdir, call.shard())
 
 
+def compare(call: Invocation) -> None:
+    """A B: the similarity of two videos, pictures or folders of frames."""
+    if len(call.operands) != 2 or call.overrides:
+        raise InputError("compare takes two files and no config: marn compare A B")
+    _cache_compilations()
+    from marn_jax.pipeline.compare import TemplateMaker
+
+    given = call.flags
+    maker = TemplateMaker(given.aggregator or "sface", given.detector or "yunet", given.frame_step)
+    result = maker.compare(*call.operands)
+    print(json.dumps(result.to_dict()) if given.json else result)
+    if given.figure:
+        result.draw(given.figure)
+
+
+def detect(call: Invocation) -> None:
+    """FILE...: print detections as CSV. With a config of true boxes: score detectors' AP."""
+    if call.operands:
+        _cache_compilations()
+        from marn_jax.pipeline.detect import detection_lines
+
+        lines = detection_lines(
+            call.operands, call.flags.detector or "yunet", call.flags.frame_step
+        )
+        sys.stdout.writelines(lines)
+        return
+    experiment, workdir = call.experiment("detect")
+    from marn_jax.pipeline.detect import run_benchmark
+
+    print(run_benchmark(experiment, workdir))
+
+
+def stats(call: Invocation) -> None:
+    """Draw a dataset's scale and blur histograms, average faces and face centres."""
+    call.start().statistics()
+
+
 def pack(call: Invocation) -> None:
     """Write a small anonymous .npz of a dataset's features, such as the quickstart's."""
     job = call.start()
@@ -119,5 +158,17 @@ def pack(call: Invocation) -> None:
 
 COMMANDS: dict[str, Callable[[Invocation], None]] = {
     command.__name__: command
-    for command in (run, prepare, embed, train, evaluate, report, sweep, pack)
+    for command in (
+        run,
+        prepare,
+        embed,
+        train,
+        evaluate,
+        report,
+        sweep,
+        compare,
+        detect,
+        stats,
+        pack,
+    )
 }

@@ -20,11 +20,11 @@ def bundled_configs() -> list[str]:
 
 
 def load_experiment(
-    config: str | None, workdir: Path | None, overrides: dict[str, Any]
+    config: str | None, workdir: Path | None, overrides: dict[str, Any], default: str = "quickstart"
 ) -> Experiment:
     """With no config, a workdir that has been used supplies its own."""
     recorded = recorded_config(workdir) if workdir and not config else None
-    return build(Experiment, overridden(recorded or _read(config or "quickstart"), overrides))
+    return build(Experiment, overridden(recorded or _read(config or default), overrides))
 
 
 def _read(config: str) -> dict[str, Any]:

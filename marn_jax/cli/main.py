@@ -17,12 +17,15 @@ _EXAMPLES = """\
 Any field of the config is set as --config.FIELD=VALUE. Examples:
   marn run
   marn run --config=features --config.data.path=mine.npz --workdir=runs/mine
+  marn compare first.mp4 second.jpg --figure=attention.png
   marn sweep --config=ablate_modes --config.data.path=/data/lfw --shard=0/4"""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
+    except BrokenPipeError:  # As in `marn detect video.mp4 | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, flags.Error, OSError) as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
     except KeyboardInterrupt:
@@ -36,8 +39,15 @@ def _define_flags() -> flags.FlagValues:
         "config": "A config file, or a bundled config's name. Default: the workdir's, or quickstart.",
         "workdir": "Where the run is kept. Default: runs/<config's name>.",
         "shard": "i/n: do only the i-th of n shares of the work, counting from 0.",
+        "aggregator": "compare: a trained workdir. Default: sface, the bundled weights.",
+        "detector": "compare, detect FILE: yunet (the default), mtcnn or mtcnn=FOLDER.",
+        "figure": "compare: draw the frames with their weights into this picture.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=defined)
+    flags.DEFINE_integer(
+        "frame_step", 1, "compare, detect FILE: use every n-th frame.", 1, flag_values=defined
+    )
+    flags.DEFINE_bool("json", False, "compare: print JSON.", flag_values=defined)
     flags.DEFINE_bool("version", False, "Print the version.", flag_values=defined)
     flags.DEFINE_bool("help", False, "Print this text.", short_name="h", flag_values=defined)
     return defined
@@ -52,8 +62,7 @@ def _run(arguments: Sequence[str]) -> None:
         return
     require_choice("command", name, commands.COMMANDS)
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Else importing TFDS may probe for a cloud.
-    defined_by_libraries = flags.FLAGS
-    defined_by_libraries.mark_as_parsed()  # Grain and TFDS read flags of their own.
+    flags.FLAGS.mark_as_parsed()  # Grain and TFDS read flags of their own.
     logging.set_verbosity(logging.ERROR)
     commands.COMMANDS[name](commands.Invocation(operands, defined, overrides))
 

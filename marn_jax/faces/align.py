@@ -33,4 +33,18 @@ def similarity_transform(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def align(image: np.ndarray, landmarks: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The crop of (height, width) that puts `landmarks` on the template; black outside."""
-    return cv2.warpAffine(image, similarity_transform(landmarks, template(size)), size[::-1])
+    return _warp(image, similarity_transform(landmarks, template(size)), size)
+
+
+def cut_box(image: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The box (left, top, right, bottom) stretched to (height, width); black outside."""
+    scale = size[::-1] / (box[2:] - box[:2])
+    # Boxes run along pixels' edges, and the warp counts from their centres.
+    return _warp(image, np.column_stack([np.diag(scale), (0.5 - box[:2]) * scale - 0.5]), size)
+
+
+def _warp(image: np.ndarray, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    # Interpolation alone would skip most pixels of a large face, and turn its detail into noise.
+    while abs(np.linalg.det(transform[:, :2])) < 0.25 and min(image.shape[:2]) > 8:
+        image, transform = cv2.pyrDown(image), transform * [2, 2, 1]
+    return cv2.warpAffine(image, transform, size[::-1])

@@ -1,4 +1,4 @@
-"""What every detector returns, and the geometry of boxes."""
+"""What every detector returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,19 @@ class Detections:
     scores: np.ndarray  # [n]
     landmarks: np.ndarray  # [n, 5, 2]: x, y
 
+    @classmethod
+    def none(cls) -> "Detections":
+        return cls(np.zeros((0, 4)), np.zeros(0), np.zeros((0, 5, 2)))
+
+    @classmethod
+    def join(cls, parts: Sequence["Detections"]) -> "Detections":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def mapped(self, scale: Any, shift: Any = (0, 0)) -> "Detections":
+        """In other pixels: each (x, y) times `scale`, plus `shift`."""
+        corners = self.boxes.reshape(-1, 2, 2) * scale + shift
+        return Detections(corners.reshape(-1, 4), self.scores, self.landmarks * scale + shift)
+
     def __len__(self) -> int:
         return len(self.scores)
 
@@ -29,26 +42,7 @@ class Detector(Protocol):
         """The faces in uint8 RGB frames that all have one size."""
 
 
-def areas(boxes: np.ndarray) -> np.ndarray:
-    return np.prod(boxes[..., 2:] - boxes[..., :2], axis=-1)
-
-
-def overlaps(first: np.ndarray, second: np.ndarray, over_smaller: bool = False) -> np.ndarray:
-    """Intersection over union (or over the smaller box) of `[n, 4]` and `[m, 4]`: `[n, m]`."""
-    low = np.maximum(first[:, None, :2], second[None, :, :2])
-    high = np.minimum(first[:, None, 2:], second[None, :, 2:])
-    shared = np.prod(np.maximum(high - low, 0), axis=-1)
-    a, b = areas(first)[:, None], areas(second)[None]
-    return shared / np.maximum(np.minimum(a, b) if over_smaller else a + b - shared, 1e-9)
-
-
-def suppress(
-    boxes: np.ndarray, scores: np.ndarray, overlap: float, over_smaller: bool = False
-) -> np.ndarray:
-    """Greedy non-maximum suppression: the indices kept, best first."""
-    waiting, kept = np.argsort(-scores, kind="stable"), []
-    while len(waiting):
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        waiting = waiting[overlaps(boxes[[best]], boxes[waiting], over_smaller)[0] <= overlap]
-    return np.array(kept, dtype=int)
+def padded_size(size: int) -> int:
+    """The next of a few multiples of 32, so that pictures of many sizes share compilations."""
+    step = max(64, 1 << max(size.bit_length() - 3, 0))
+    return -(-size // step) * step

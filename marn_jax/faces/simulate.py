@@ -23,6 +23,7 @@ _CAUSES = ("resolution", "motion", "defocus", "noise", "compression", "light", "
 class Photograph:
     image: np.ndarray
     landmarks: np.ndarray
+    face_height: float
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from marn_jax.errors import InputError
+from marn_jax.errors import InputError, UnreadableError
 
 
 def read_still(path: Path) -> np.ndarray:
@@ -19,7 +19,7 @@ def read_still(path: Path) -> np.ndarray:
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             return np.asarray(image.convert("RGB"))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the picture {path}: {error}") from error
+        raise UnreadableError(f"cannot read the picture {path}: {error}") from error
 
 
 def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
+import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from marn_jax.boxes import suppress
 from marn_jax.embedders.batches import BatchedNetwork
 from marn_jax.embedders.onnx_graph import import_graph
 from marn_jax.embedders.published import YUNET
-from marn_jax.faces.detections import Detections, suppress
+from marn_jax.faces.detections import Detections, padded_size
 
 _STRIDES = (8, 16, 32)
+_LONGEST_SIDE = 1920
+_LARGEST_FACE = 400  # Beyond about this many pixels YuNet misses a face or finds a part of it.
 
 
 class YuNet:
@@ -22,14 +26,30 @@ class YuNet:
         self._network = BatchedNetwork(self._candidates, self._graph.weights, 1, 1)
 
     def detect(self, frames: Sequence[np.ndarray]) -> list[Detections]:
-        height, width = frames[0].shape[:2]
-        padded = np.pad(np.stack(frames), ((0, 0), (0, -height % 32), (0, -width % 32), (0, 0)))
-        found = []
-        for candidates in zip(*self._network(padded), strict=True):
-            faces = Detections(*candidates)
-            faces = faces[faces.scores >= self._threshold]
-            found.append(faces[suppress(faces.boxes, faces.scores, 0.3)])
-        return found
+        """Large frames are also searched at smaller scales, where a close-up is small enough."""
+        size = np.array(frames[0].shape[1::-1])
+        scales = [min(1, _LONGEST_SIDE / size.max())]
+        while size.min() * scales[-1] > _LARGEST_FACE:
+            scales.append(scales[-1] / 3)
+        levels = [
+            self._search(frames, np.maximum(np.round(size * s), 1).astype(int)) for s in scales
+        ]
+        joined = map(Detections.join, zip(*levels, strict=True))
+        return [faces[suppress(faces.boxes, faces.scores, 0.3)] for faces in joined]
+
+    def _search(self, frames: Sequence[np.ndarray], size: np.ndarray) -> list[Detections]:
+        """The candidates found at a (width, height), in the frames' own pixels."""
+        width, height = size.tolist()
+        canvases = np.zeros((len(frames), padded_size(height), padded_size(width), 3), np.uint8)
+        for canvas, frame in zip(canvases, frames, strict=True):
+            canvas[:height, :width] = cv2.resize(
+                frame, (width, height), interpolation=cv2.INTER_AREA
+            )
+        every = (Detections(*each) for each in zip(*self._network(canvases), strict=True))
+        scale = (frames[0].shape[1::-1] / size).astype(np.float32)
+        return [
+            faces[faces.scores >= self._threshold].mapped(scale, np.float32(0)) for faces in every
+        ]
 
     def _candidates(self, weights: dict[str, jax.Array], frames: jax.Array) -> list[jax.Array]:
         """A box, a score and landmarks for every cell of the three feature maps."""

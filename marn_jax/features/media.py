@@ -5,10 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
-from marn_jax.errors import InputError
+from marn_jax.errors import InputError, require_choice
 
 SPLITS = ("train", "validation", "test")
 KINDS = ("video", "still")
+SPLIT_SPELLINGS = dict(zip(SPLITS, SPLITS, strict=True)) | {
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "testing": "test",
+}
+
+
+def spelt_as(what: str, value: str, allowed: tuple[str, ...]) -> str:
+    """A split or a kind in our own spelling, whatever its letter case."""
+    spelt = SPLIT_SPELLINGS.get(value.lower(), value.lower())
+    require_choice(what, spelt, allowed)
+    return spelt
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from marn_jax.errors import InputError, require_choice
-from marn_jax.features.media import KINDS, SPLITS, Media
+from marn_jax.features.media import KINDS, SPLITS, Media, spelt_as
 from marn_jax.features.store import FeatureStore
 from marn_jax.files import file_sha256
 
 _REQUIRED = ("features", "lengths", "subjects")
 _OPTIONAL = ("splits", "kinds", "sources", "scales")
-_SPELLINGS = {"val": "validation", "valid": "validation", "training": "train", "testing": "test"}
 # Squared lengths must stay inside float32.
 LARGEST_VALUE = 1e15
 
@@ -109,10 +108,10 @@ def _media(arrays: dict[str, np.ndarray], frames: int) -> Media:
         return np.strings.strip(values.astype(str))
 
     def choices(key: str, default: str, allowed: tuple[str, ...]) -> np.ndarray:
-        distinct, inverse = np.unique(np.strings.lower(text(key, default)), return_inverse=True)
-        spelt = [_SPELLINGS.get(value, value) for value in distinct.tolist()]
-        for value in set(spelt) - {default}:
-            require_choice(f"value in {key}", value, allowed)
+        if key not in arrays:
+            return text(key, default)
+        distinct, inverse = np.unique(text(key), return_inverse=True)
+        spelt = [spelt_as(f"value in {key}", value, allowed) for value in distinct.tolist()]
         return np.array(spelt)[inverse]
 
     subjects, sources = text("subjects"), text("sources", names)

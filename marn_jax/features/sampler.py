@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from marn_jax.devices import own_rows
 from marn_jax.errors import InputError
 from marn_jax.features.augment import augment
 from marn_jax.features.media import group_rows
@@ -69,6 +70,7 @@ class Sampler:
         ]
 
     def draw(self, step: int) -> Draw:
+        """Every host draws the same batch, and reads only its own rows of it."""
         rng = np.random.default_rng([self._seed, step])
         media = self._store.media
         classes = rng.choice(len(self.subjects), self._batch_subjects, replace=False)
@@ -80,10 +82,14 @@ class Sampler:
             lengths = np.minimum(lengths, frames)
             if is_video:
                 rows, lengths = augment(rows, lengths, count, self._augmentations, rng)
-            mask = np.arange(frames) < lengths[:, None]
-            features = self._store.features[np.where(mask, rows, 0)]
-            features[~mask] = 0
-            batches.append(TemplateBatch(features, mask, mask & (np.arange(frames) == 0), is_video))
+            own = own_rows(len(rows))
+            spare = max(own.stop - len(rows), 0)
+            rows, lengths = (
+                np.pad(rows, ((0, spare), (0, 0)))[own],
+                np.pad(lengths, (0, spare))[own],
+            )
+            real = np.arange(frames) < lengths[:, None]
+            batches.append(TemplateBatch.of(self._store.features[rows * real], lengths, is_video))
             sources.append(np.where(chosen < 0, -1, media.source_ids[chosen]))
         return Draw(batches, sources, classes)
 

@@ -1,6 +1,6 @@
 """A template's frames, and the padded batches in which aggregators receive them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,12 +23,46 @@ class Template:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TemplateBatch:
-    """B templates padded to T frames. Real frames come first, and padding is zero."""
+    """B templates padded to T frames. Real frames come first, and padding is zero.
+
+    A very long template arrives in chunks. A method stays exact on those if all that crosses
+    frames goes through `total`, `combine` or `relay`.
+    """
 
     features: Any  # [B, T, D]: raw embeddings.
     mask: Any  # [B, T]: true for real frames.
     starts: Any  # [B, T]: true at the first frame of each video.
+    ends: Any  # [B, T]: true at the last.
+    lengths: Any  # [B]: frames in the whole template.
+    offsets: Any  # [B]: how many of them came before this chunk.
     is_video: bool = field(metadata={"static": True})  # A batch is all videos or all stills.
+
+    @classmethod
+    def of(
+        cls, features: np.ndarray, lengths: np.ndarray, is_video: bool = True
+    ) -> "TemplateBatch":
+        """Whole templates of one video each, from `[B, T, D]` features with any padding."""
+        times = np.arange(features.shape[1])
+        mask, ends = times < lengths[:, None], times == lengths[:, None] - 1
+        features = np.where(mask[..., None], features, 0)
+        return cls(
+            features, mask, mask & (times == 0), ends, lengths, np.zeros_like(lengths), is_video
+        )
+
+    def total(self, values: Any) -> Any:
+        """The sum over a template's frames: `[B, T, ...]` to `[B, ...]`."""
+        return self.combine("sum", values.sum(axis=1))
+
+    def combine(self, how: str, partial: Any) -> Any:
+        """The "sum" or "max" of a value over a template's chunks."""
+        return partial
+
+    def relay(self, scan: Callable[[Any], tuple[Any, Any]], start: Any) -> Any:
+        """The outputs of `scan(state) -> (state, outputs)`, handing the state from chunk to chunk.
+
+        Axis 0 of the state is the direction: forward, then backward if there is one.
+        """
+        return scan(start)[1]
 
 
 def read_templates(store: FeatureStore, templates: Templates) -> list[Template]:
@@ -39,15 +73,27 @@ def read_templates(store: FeatureStore, templates: Templates) -> list[Template]:
     ]
 
 
-def pad_templates(templates: Sequence[Template], shape: tuple[int, int, int]) -> TemplateBatch:
-    """Templates of one kind as a batch of `shape`, `[B, T, D]`; spare rows are empty."""
-    features = np.zeros(shape, np.float32)
-    mask, starts = np.zeros(shape[:2], bool), np.zeros(shape[:2], bool)
+def pad_templates(
+    templates: Sequence[Template],
+    shape: tuple[int, int, int],
+    is_video: bool = True,
+    offset: int = 0,
+) -> TemplateBatch:
+    """T frames of each template from `offset` on, as `[B, T, D]`; spare rows are empty."""
+    features, lengths = np.zeros(shape, np.float32), np.zeros(shape[0], np.int32)
+    mask, starts, ends = np.zeros((3, *shape[:2]), bool)
     for row, template in enumerate(templates):
-        end = 0
-        for part in filter(len, template.parts):
-            starts[row, end] = True
-            features[row, end : end + len(part)] = part
-            end += len(part)
-        mask[row, :end] = True
-    return TemplateBatch(features, mask, starts, templates[0].is_video)
+        first = -offset
+        for part in template.parts:
+            low, high = max(first, 0), min(first + len(part), shape[1])
+            if low < high:
+                features[row, low:high], mask[row, low:high] = (
+                    part[low - first : high - first],
+                    True,
+                )
+                starts[row, low], ends[row, high - 1] = low == first, high == first + len(part)
+            first += len(part)
+        lengths[row] = first + offset
+    return TemplateBatch(
+        features, mask, starts, ends, lengths, np.full_like(lengths, offset), is_video
+    )

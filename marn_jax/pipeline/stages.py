@@ -21,7 +21,7 @@ from marn_jax.pipeline import workdir as workdirs
 from marn_jax.pipeline.data import Source
 from marn_jax.reporting.results import Result, write_results
 from marn_jax.settings import DataSettings, EmbedderSettings, Experiment
-from marn_jax.training.loop import Training
+from marn_jax.training.aggregation import AggregatorTraining
 from marn_jax.training.step import resolve_recipe
 
 Sources = Callable[[DataSettings, EmbedderSettings], Source]
@@ -65,7 +65,7 @@ class Run:
         experiment = self.experiment
         # All are checked before any is recorded, so that a mistake does not claim the workdir.
         waiting = {
-            method.folder: Training(
+            method.folder: AggregatorTraining(
                 method.name,
                 method.module,
                 self.store,
@@ -122,6 +122,16 @@ class Run:
         if self._source.has_pictures and self.store.media.is_video.any():
             self._draw_attention(folder / "attention.png")
         print(write_report(folder, results, self.experiment.report))
+
+    def statistics(self) -> None:
+        from marn_jax.pipeline.statistics import write_statistics
+
+        if not self._source.has_pictures:
+            raise InputError("statistics need pictures; choose a dataset, such as --config=folder")
+        self._source.prepare()
+        folder = self.workdir / "statistics"
+        write_statistics(self._source.dataset, self.experiment.detect.blur_thresholds, folder)
+        print(f"Statistics and figures: {folder}")
 
     @cached_property
     def _other_sources(self) -> dict[str, Source]:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from marn_jax.features.media import Media
-from marn_jax.reporting.figures import new_figure
 
 FRAMES_SHOWN = 16
 
@@ -28,6 +27,8 @@ def shown_frames(length: int) -> np.ndarray:
 
 def draw_attention(path: Path, clips: Sequence[Clip]) -> None:
     """Under each frame stands the weight, in percent, of the stretch that it represents."""
+    from marn_jax.reporting.figures import new_figure  # `compare` rarely needs Matplotlib.
+
     heights = [size for _, weights in clips for size in (0.7, 0.26 * max(len(weights), 1))]
     with new_figure(path, 12, sum(heights) + 0.2 * len(clips) + 0.4) as figure:
         panels = figure.subplots(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]

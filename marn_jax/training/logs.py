@@ -7,12 +7,16 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
+from marn_jax.devices import is_leader
 from marn_jax.files import write_text
 
 
 @contextmanager
 def open_log(folder: Path, resumed_at: int) -> Iterator[Callable[[int, dict[str, float]], None]]:
     """Gives `log(step, values)`. What an interrupted run logged past its checkpoint is dropped."""
+    if not is_leader():
+        yield lambda step, values: None
+        return
     path = folder / "metrics.jsonl"
     lines = path.read_text().splitlines(keepends=True) if resumed_at and path.exists() else []
     kept = [

@@ -1,172 +1,121 @@
-"""The one training loop, for every method and loss."""
+"""The one training loop, for every aggregator and embedder."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from marn_jax.aggregators.classifier import new_classifier
-from marn_jax.aggregators.contract import AggregatorModule
-from marn_jax.aggregators.trained import Aggregator, apply_module, has_parameters
-from marn_jax.devices import replicated
+from marn_jax.devices import is_leader, replicate
 from marn_jax.errors import InputError
-from marn_jax.features.sampler import Sampler
-from marn_jax.features.store import FeatureStore
-from marn_jax.features.templates import TemplateBatch
-from marn_jax.settings import TrainSettings
-from marn_jax.training.step import Objective, place, rates_at, resolve_recipe, train_step
-from marn_jax.training.validation import validator
+from marn_jax.settings import LoopSettings
+from marn_jax.training.preemption import Preempted, watch_for_preemption
 
 _LOG_EVERY = 10
 
 
-class Training:
-    """One method on one store. Constructing it checks everything, and writes nothing."""
+class Task(Protocol):
+    """What is trained. Its `learner` is all that a step changes: weights and optimiser state."""
 
-    def __init__(
-        self,
-        name: str,
-        module: AggregatorModule,
-        store: FeatureStore,
-        settings: TrainSettings,
-        seed: int = 0,
-        closed_set: bool = False,
+    name: str
+
+    def start(self) -> dict[str, Any]:
+        """A fresh learner, on its devices. `learner["variables"]` is what is validated and kept."""
+
+    def batches(self, first: int) -> Iterator[Any]:
+        """The batches of step `first` and on. Each depends on the seed and its step alone."""
+
+    def step(
+        self, learner: dict[str, Any], batch: Any, step: int
+    ) -> tuple[dict[str, Any], dict[str, jax.Array]]:
+        """The next learner, and values to log."""
+
+    def validate(self, learner: dict[str, Any]) -> dict[str, float]:
+        """Values to log, of which "validation" chooses the checkpoint."""
+
+
+class Best(NamedTuple):
+    variables: dict[str, Any]
+    step: int
+    score: float
+
+
+def train(task: Task, settings: LoopSettings, folder: Path) -> Best:
+    """Trains, or carries on from the checkpoint in `folder`. Returns the best on validation."""
+    # Orbax takes two seconds to import, which a run with nothing to train should not pay.
+    from marn_jax.training.checkpoints import open_checkpoints
+    from marn_jax.training.logs import open_log
+
+    learner = task.start()
+    fresh = {"learner": learner, "best": _best(learner, 0, -1)}
+    with (
+        watch_for_preemption() as preempted,
+        open_checkpoints(folder / "checkpoints") as checkpoints,
     ):
-        self.settings = settings = resolve_recipe(settings, module, closed_set)
-        self._seed, self._closed_set = seed, closed_set
-        self._untrained = Aggregator(name, module, {}, store.dimension, dict(store.provenance))
-        self._learns = has_parameters(module, store.dimension) or closed_set
-        if not self._learns:
-            return
-        assert settings.frames is not None and settings.augment is not None
-        self._sampler = Sampler(
-            store,
-            seed,
-            subjects=settings.subjects,
-            templates=settings.templates,
-            stills=settings.stills,
-            frames=settings.frames,
-            augmentations=settings.augment,
+        done, state = checkpoints.restore(fresh)
+        learner, best = state["learner"], state["best"]
+
+        def validate(step: int) -> dict[str, float]:
+            nonlocal best
+            values = task.validate(learner)
+            if np.float32(values["validation"]) >= np.asarray(best["score"]):
+                best = _best(learner, step, values["validation"])
+            return values
+
+        bar = tqdm(
+            desc=f"train {task.name}",
+            total=settings.steps,
+            initial=done,
+            disable=None if is_leader() else True,
         )
-        if settings.loss != "classification":
-            self._require_pairs()
-        self._validate = validator(store, closed_set)
-        self._objective = Objective(
-            module, settings.loss, settings.optimizer, settings.margin, settings.scale
-        )
-
-    def run(self, folder: Path) -> Aggregator:
-        """Trains, or carries on from the checkpoint in `folder`. Returns the best on validation."""
-        if not self._learns:
-            return self._untrained
-        # Orbax takes two seconds to import, which the averages should not pay.
-        from marn_jax.training.checkpoints import open_checkpoints
-        from marn_jax.training.logs import open_log
-
-        settings = self.settings
-        with open_checkpoints(folder / "checkpoints") as checkpoints:
-            done, state = checkpoints.restore(self._fresh_state())
-            bar = tqdm(
-                desc=f"train {self._untrained.name}",
-                total=settings.steps,
-                initial=done,
-                disable=None,
-            )
-            with open_log(folder, done) as log, bar:
-                if done == 0:
-                    log(0, self._consider(state, 0))
-                for step in range(done + 1, settings.steps + 1):
-                    state["variables"], state["optimizer"], logged = train_step(
-                        self._objective,
-                        state["variables"],
-                        state["optimizer"],
-                        place(self._sampler.draw(step)),
-                        rates_at(step - 1, settings),
-                    )
-                    logs, validates, saves = (
-                        step % every == 0 or step == settings.steps
-                        for every in (
-                            _LOG_EVERY,
-                            settings.validate_every,
-                            settings.checkpoint_every,
-                        )
-                    )
-                    if logs or validates or saves:
-                        _require_finite((logged, state["variables"]), step)
-                        values = {name: float(value) for name, value in logged.items()}
-                        values |= self._consider(state, step) if validates else {}
-                        log(step, values)
-                        bar.set_postfix(
-                            loss=values["loss"], best=float(state["best_score"]), refresh=False
-                        )
-                    if saves:
-                        checkpoints.save(step, dict(state))
-                    bar.update()
-        about = {"step": int(state["best_step"]), "validation": float(state["best_score"])}
-        return self._aggregator(state["best_variables"], about)
-
-    def _fresh_state(self) -> dict[str, Any]:
-        module, first = self._untrained.module, self._sampler.draw(0).batches[0]
-        variables, vectors = _initialise(module, jax.random.key(self._seed), first)
-        if self.settings.loss == "classification":
-            present = np.asarray(vectors)[first.mask[:, 0]]
-            variables["classifier"] = new_classifier(present, len(self._sampler.subjects))
-        state = {
-            "variables": variables,
-            "optimizer": jax.jit(self._objective.direction().init)(variables),
-            "best_variables": variables,
-            "best_score": np.float32(-1),
-            "best_step": np.int32(0),
-        }
-        return jax.device_put(state, replicated())
-
-    def _consider(self, state: dict[str, Any], step: int) -> dict[str, float]:
-        """Validates, and keeps the weights if no earlier ones were better."""
-        score = np.float32(self._validate(self._aggregator(state["variables"], {})))
-        if score >= state["best_score"]:
-            best = {"best_score": score, "best_step": np.int32(step)}
-            state |= jax.device_put(best, replicated()) | {"best_variables": state["variables"]}
-        return {"validation": float(score)}
-
-    def _aggregator(self, variables: dict[str, Any], about: dict[str, Any]) -> Aggregator:
-        if self._closed_set:
-            about = about | {"classes": self._sampler.subjects.tolist()}
-        else:
-            variables = {name: tree for name, tree in variables.items() if name != "classifier"}
-        return replace(self._untrained, variables=variables, about=self._untrained.about | about)
-
-    def _require_pairs(self) -> None:
-        if self._sampler.pairable_subjects < 2:
-            raise InputError(
-                "too few training subjects have templates from two sources, so there are no "
-                "pairs to learn from; bring more, or set train.loss=classification"
-            )
-        shapes = [sources.shape for sources in self._sampler.draw(0).sources]
-        if shapes[0][0] < 2 or sum(shape[1] for shape in shapes) < 2:
-            raise InputError(
-                f"the {self.settings.loss} loss needs pairs; "
-                "set train.subjects and train.templates to at least 2"
-            )
+        with open_log(folder, done) as log, bar:
+            if done == 0:
+                log(0, validate(0))
+            for step, batch in zip(
+                range(done + 1, settings.steps + 1), task.batches(done + 1), strict=False
+            ):
+                learner, logged = task.step(learner, batch, step)
+                logs, validates, saves = (
+                    step % every == 0 or step == settings.steps
+                    for every in (_LOG_EVERY, settings.validate_every, settings.checkpoint_every)
+                )
+                stops = preempted(step)
+                if logs or validates or saves or stops:
+                    _require_finite((logged, learner), step)
+                if logs or validates:
+                    values = {name: float(value) for name, value in logged.items()}
+                    log(step, values | (validate(step) if validates else {}))
+                    bar.set_postfix(loss=values["loss"], best=float(best["score"]), refresh=False)
+                if saves or stops:
+                    checkpoints.save(step, {"learner": learner, "best": best})
+                if stops:
+                    raise Preempted(f"stopped and saved at step {step}")
+                bar.update()
+    return Best(best["variables"], int(best["step"]), float(best["score"]))
 
 
-@partial(jax.jit, static_argnums=0)
-def _initialise(
-    module: AggregatorModule, key: jax.Array, batch: TemplateBatch
-) -> tuple[dict[str, Any], jax.Array]:
-    """Some methods take constants from the data, so they start on a real batch."""
-    # Even if it trains on stills alone, a method needs the parameters that pool a video.
-    as_video = replace(batch, features=batch.features.astype(np.float32), is_video=True)
-    variables = dict(module.init(key, as_video))
-    return variables, apply_module(module, variables, batch).vectors
+def cosine_share(step: int, steps: int) -> float:
+    """The share of the learning rate at a step, from 1: a short warm-up, then half a cosine."""
+    return min(step / (0.05 * steps), 1) * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
+
+
+def _best(learner: dict[str, Any], step: int, score: float) -> dict[str, Any]:
+    return replicate({"step": np.int32(step), "score": np.float32(score)}) | {
+        "variables": learner["variables"]
+    }
+
+
+@jax.jit
+def _is_finite(tree: Any) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def _require_finite(tree: Any, step: int) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(tree))):
+    if not _is_finite(tree):
         raise InputError(
-            f"training stopped being finite by step {step}, and the last good checkpoint is kept; "
-            "lower train.learning_rate, in a new workdir"
+            f"the loss or the weights stopped being finite by step {step}; the last good "
+            "checkpoint is kept. Lower the learning rate, in a new workdir"
         )

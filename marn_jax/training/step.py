@@ -13,7 +13,7 @@ from jax import Array
 from marn_jax.aggregators.classifier import class_logits
 from marn_jax.aggregators.contract import AggregatorModule
 from marn_jax.aggregators.trained import apply_module
-from marn_jax.devices import replicated, shard_rows
+from marn_jax.devices import join_rows, replicate, replicated
 from marn_jax.errors import InputError
 from marn_jax.features.sampler import Draw
 from marn_jax.settings import TrainSettings
@@ -71,29 +71,18 @@ class Objective:
         return loss, logged | {"loss": loss}
 
 
-def rates_at(step: int, settings: TrainSettings) -> np.ndarray:
-    """The learning rate at a step, counted from 0, and the projection's."""
-    assert settings.learning_rate is not None and settings.projection_rate is not None
-    rate = settings.learning_rate
-    if settings.schedule == "cosine":
-        warm_up = min((step + 1) / (0.05 * settings.steps), 1)
-        rate *= warm_up * (1 + np.cos(np.pi * step / settings.steps)) / 2
-    return np.array([rate, rate * settings.projection_rate], np.float32)
-
-
 def place(draw: Draw) -> Draw:
     """Splits the templates over the devices. Losses still see the whole batch."""
-    return Draw(
-        shard_rows(draw.batches), *jax.device_put((draw.sources, draw.classes), replicated())
-    )
+    return Draw(join_rows(draw.batches), *replicate((draw.sources, draw.classes)))
 
 
 @partial(jax.jit, static_argnums=0)
 def train_step(
-    objective: Objective, variables: dict[str, Any], optimizer_state: Any, draw: Draw, rates: Array
-) -> tuple[dict[str, Any], Any, dict[str, Array]]:
-    gradients, logged = jax.grad(objective, has_aux=True)(variables, draw)
-    directions, optimizer_state = objective.direction().update(gradients, optimizer_state)
+    objective: Objective, learner: dict[str, Any], draw: Draw, rates: Array
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """`rates` holds the learning rate, and the projection's."""
+    gradients, logged = jax.grad(objective, has_aux=True)(learner["variables"], draw)
+    directions, optimizer = objective.direction().update(gradients, learner["optimizer"])
 
     def move(path: tuple[Any, ...], value: Array, direction: Array) -> Array:
         keys = [entry.key for entry in path]
@@ -101,5 +90,6 @@ def train_step(
             return value
         return value - rates[int("projection" in keys)] * direction
 
-    variables = jax.tree.map_with_path(move, variables, directions)
-    return jax.lax.with_sharding_constraint((variables, optimizer_state, logged), replicated())
+    variables = jax.tree.map_with_path(move, learner["variables"], directions)
+    learner = {"variables": variables, "optimizer": optimizer}
+    return jax.lax.with_sharding_constraint((learner, logged), replicated())

@@ -1,0 +1,88 @@
+"""The peers, set up as their users run them and at their best."""
+
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import onnx
+
+from marn_jax.devices import usable_cores
+
+Embed = Callable[[np.ndarray], np.ndarray]
+
+
+def loadable_model(path: Path) -> onnx.ModelProto:
+    """SFace lists its weights as inputs, which no runtime accepts as shipped."""
+    model = onnx.load(path)
+    del model.graph.input[1:]
+    return model
+
+
+def onnx_runtime(path: Path, tuned: bool) -> Embed:
+    """By default it unpacks int8 weights on every call; `tuned` has it do that once."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    if tuned:
+        options.intra_op_num_threads = usable_cores()
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    session = onnxruntime.InferenceSession(loadable_model(path).SerializeToString(), options)
+    name = session.get_inputs()[0].name
+    return lambda crops: np.concatenate(
+        [session.run(None, {name: x[None]})[0] for x in _planes(crops)]
+    )
+
+
+def open_vino(path: Path, precision: str) -> Embed:
+    """In throughput mode, with a request in flight for each core."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # No usage reports.
+    import openvino
+
+    core = openvino.Core()
+    hints = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": precision}
+    model = core.compile_model(
+        core.read_model(loadable_model(path).SerializeToString()), "CPU", hints
+    )
+    queue = openvino.AsyncInferQueue(model)
+
+    def embed(crops: np.ndarray) -> np.ndarray:
+        rows: dict[int, np.ndarray] = {}
+        queue.set_callback(
+            lambda request, i: rows.update({i: request.get_output_tensor().data.copy()})
+        )
+        for index, planes in enumerate(_planes(crops)):
+            queue.start_async(planes[None], index)
+        queue.wait_all()
+        return np.concatenate([rows[index] for index in range(len(crops))])
+
+    return embed
+
+
+def facenet_mtcnn() -> Any:
+    """facenet-pytorch's MTCNN. Where torchvision is missing, OpenCV's compiled NMS stands in."""
+    import torch
+
+    try:
+        import torchvision  # noqa: F401
+    except (ImportError, RuntimeError):
+
+        def batched_nms(boxes: Any, scores: Any, groups: Any, overlap: float) -> Any:
+            sized = torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1).double().numpy()
+            kept = cv2.dnn.NMSBoxesBatched(sized, scores.numpy(), groups.int().numpy(), 0, overlap)
+            return torch.as_tensor(np.array(kept), dtype=torch.long)
+
+        for name in ("", ".transforms", ".ops", ".ops.boxes"):
+            module = sys.modules[f"torchvision{name}"] = types.ModuleType(f"torchvision{name}")
+            vars(module).update(functional=None, batched_nms=batched_nms)
+    from facenet_pytorch import MTCNN
+
+    return MTCNN(keep_all=True, select_largest=False)
+
+
+def _planes(crops: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(crops.transpose(0, 3, 1, 2), np.float32)

@@ -1,0 +1,109 @@
+"""Media listed in a CSV manifest. docs/own-data.md gives its columns."""
+
+from pathlib import Path
+
+import numpy as np
+
+from marn_jax.datasets.base import Medium
+from marn_jax.datasets.spreadsheet import BOX_COLUMNS, Row, read_rows
+from marn_jax.errors import InputError
+from marn_jax.faces.reader import Marks
+from marn_jax.faces.video import by_number, files_of, is_picture
+from marn_jax.features.media import KINDS, SPLITS, spelt_as
+
+_KNOWN = {"path", "subject", "split", "kind", "source", "clip", "frame", "landmarks", *BOX_COLUMNS}
+
+
+def read_manifest(path: Path) -> list[Medium]:
+    """Rows of one subject join into one medium if they share a `clip`, or else a `path`."""
+    return media_of_rows(list(read_rows(path, ("path", "subject"))), path)
+
+
+def media_of_rows(rows: list[Row], path: Path) -> list[Medium]:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    spellings: dict[str, str] = {}
+    for row in rows:
+        if (first := spellings.setdefault(row["subject"].casefold(), row["subject"])) != row[
+            "subject"
+        ]:
+            raise row.error(
+                f"subjects {first!r} and {row['subject']!r} differ only in case; make them equal or distinct"
+            )
+        groups.setdefault((row["subject"], row["clip"] or row.path()), []).append(row)
+    if not groups:
+        raise InputError(f"{path} lists no media")
+    return [
+        _medium(f"{subject}:{name}", groups[subject, name])
+        for subject, name in sorted(groups, key=by_number)
+    ]
+
+
+def _medium(name: str, rows: list[Row]) -> Medium:
+    def order(row: Row) -> tuple[int, list[tuple[int, str]]]:
+        return row.whole_number("frame") if row["frame"] else -1, by_number(row.path())
+
+    rows = sorted(rows, key=order)
+    first, seen = rows[0], set()
+    for row in rows:
+        if (row.path(), order(row)[0]) in seen:
+            raise row.error(
+                f"{row.path()} is listed twice for {row['subject']}; remove one, or give each a frame"
+            )
+        seen.add((row.path(), order(row)[0]))
+        for column in ("split", "kind", "source"):
+            if row[column].lower() != first[column].lower():
+                raise row.error(f"{column} differs from line {first.line}, which is the same clip")
+    paths = list(dict.fromkeys(first.file.parent / row.path() for row in rows))
+    if len(paths) > 1 and not all(map(is_picture, paths)):
+        raise first.error(f"clip {first['clip']!r} must be one video file, or pictures only")
+    files = paths if len(paths) > 1 else files_of(paths[0])
+    frames = None
+    if len(paths) > 1:
+        places = {path: place for place, path in enumerate(paths)}
+        frames = np.array([places[first.file.parent / row.path()] for row in rows])
+    elif first["frame"] and not is_picture(paths[0]):
+        frames = np.array([row.whole_number("frame") for row in rows])
+    is_still = is_picture(paths[0]) and len(rows) == 1 and not first["clip"]
+    try:
+        kind = spelt_as("kind", first["kind"] or ("still" if is_still else "video"), KINDS)
+        split = first["split"] and spelt_as("split", first["split"], SPLITS)
+    except InputError as error:
+        raise first.error(str(error)) from error
+    columns = {
+        column: value if all(row[column] == value for row in rows) else "mixed"
+        for column, value in first.cells.items()
+        if column not in _KNOWN
+    }
+    source = first["source"] or (first.path() if len(paths) == 1 else name)
+    return Medium(
+        name, first["subject"], kind, tuple(files), split, source, columns, _marks(rows, frames)
+    )
+
+
+def _marks(rows: list[Row], frames: np.ndarray | None) -> Marks | None:
+    given: list[np.ndarray | None] = []
+    for column, values in (
+        ("box", [row.box() for row in rows]),
+        (
+            "landmarks",
+            [
+                row.numbers("landmarks", 10).reshape(5, 2) if row["landmarks"] else None
+                for row in rows
+            ],
+        ),
+    ):
+        lacking = [row for row, value in zip(rows, values, strict=True) if value is None]
+        if 0 < len(lacking) < len(rows):
+            raise lacking[0].error(
+                f"no {column}, though other rows of this clip have one; fill it in"
+            )
+        given.append(None if lacking else np.array(values))
+    if any(values is not None for values in given):
+        if frames is None and len(rows) > 1:
+            raise rows[0].error("frame is empty, though other rows of this video have one")
+        return Marks(frames, *given)
+    if frames is not None and not is_picture(Path(rows[0].path())):
+        raise rows[0].error(
+            "a frame of a video needs a box or landmarks; give one, or drop the frame"
+        )
+    return None
