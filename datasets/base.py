@@ -27,7 +27,7 @@ from marn_jax.errors import InputError, UnreadableError
 from marn_jax.faces.reader import FaceReader, Marks, Tally, read_crop, write_crop
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Protocol
+from marn_jax.features.protocols import Protocol, digest
 from marn_jax.files import (
     atomic_write,
     cache_folder,
@@ -40,7 +40,6 @@ from marn_jax.files import (
 from marn_jax.settings import DataSettings
 
 FORMAT = 1
-_FRAMES_A_RECORD = 256
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,23 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     instructions: ClassVar[str] = ""  # Where to get the data, and the layout expected.
     simulated: ClassVar[bool] = False
     official_media: ClassVar[int | None] = None  # How many a whole copy has.
+    official_files: ClassVar[int | None] = None  # Where only this count is published.
+    people_from_lfw: ClassVar[bool] = False  # Whether it tests on LFW-Clips' training people.
+    frames_a_record: ClassVar[int] = 256  # 1 suits data that is read a frame at a time.
 
     def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
         _stay_offline()
         self.settings, self.crop_size = settings, crop_size
+        # An aligned 112x96 crop is the middle of the 112x112 one, so one prepared copy serves both.
+        self._columns = slice(None)
+        if settings.align and crop_size == (112, 96):
+            self.crop_size, self._columns = (112, 112), slice(8, 104)
         self.root = self.find_root(Path(settings.path).expanduser() if settings.path else None)
         self.listing = self.list_media()
+        if not self.listing:
+            raise InputError(
+                f"{self.root} holds none of the media that it lists; {self.instructions}"
+            )
         self.key = f"{self.name}-{fingerprint(self._describe())}"
         self.folder = cache_folder() / "prepared" / self.key
         super().__init__(data_dir=self.folder, file_format="array_record")
@@ -103,6 +113,15 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         """The official protocols, over rows of `listing`. Without any, they follow the splits."""
         return {}
 
+    def notes(self) -> list[str]:
+        """What a reader of results on this copy should know."""
+        return []
+
+    def find_beside(self, name: str) -> Path | None:
+        """A protocol file in the root, in `meta_data` below it, or just above it."""
+        folders = (self.root, self.root / "meta_data", self.root.parent)
+        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
     def prepare(self, shard: tuple[int, int] = (0, 1)) -> bool:
         """Cuts the i-th of n shares. Once all are cut, packs them and returns true."""
         if shard[1] > 1 and not self.is_prepared():
@@ -118,9 +137,12 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     def describe(self) -> str:
         """What was found, against the official count, and every medium that gave no face."""
         found = self.summary()
-        official = f" of the official {self.official_media:,}" if self.official_media else ""
+        counts = [
+            f"{found[unit]:,} {unit}" + (f" of the official {official:,}" if official else "")
+            for unit, official in (("media", self.official_media), ("files", self.official_files))
+        ]
         lines = [
-            f"{self.name}: {found['media']:,} media{official}, {found['subjects']:,} subjects, "
+            f"{self.name}: {', '.join(counts)}, {found['subjects']:,} subjects, "
             f"{found['frames']:,} faces, {found['frames_without_face']:,} frames without one"
         ]
         lines += [f"  {name}: {why}" for name, whys in found["problems"].items() for why in whys]
@@ -154,16 +176,19 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     def summary(self) -> dict[str, Any]:
         """What results should say of this dataset."""
         pairs = list(zip(self.listing, self.tallies, strict=True))
+        files = sum(len(medium.files) for medium in self.listing)
         return {
             "name": self.name,
             "version": str(self.VERSION),
             "fingerprint": self.key,
             "preprocessing": self.preprocessing(),
             "simulated": self.simulated,
-            "partial": len(self.listing) < (self.official_media or 0),
+            "partial": len(self.listing) < (self.official_media or 0)
+            or files < (self.official_files or 0),
+            "people_from_lfw": self.people_from_lfw,
             "subjects": len({medium.subject for medium in self.listing}),
             "media": len(self.listing),
-            "official_media": self.official_media,
+            "files": files,
             "frames": sum(tally.frames for tally in self.tallies),
             "frames_without_face": sum(tally.frames_without_face for tally in self.tallies),
             "media_with_other_faces": sum(tally.other_tracks > 0 for tally in self.tallies),
@@ -180,15 +205,23 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         return islice(frames, first - starts[record], None)
 
     def read_crops(self, first: int = 0) -> Iterator[np.ndarray]:
-        return map(decode_jpeg, self.read_jpegs(first))
+        return map(self.decode, self.read_jpegs(first))
+
+    def decode(self, jpeg: bytes) -> np.ndarray:
+        return decode_jpeg(jpeg)[:, self._columns]
+
+    def frame_weights(self) -> np.ndarray | None:
+        """What each frame's embedding is multiplied by, if the dataset says."""
+        weights = [weight for tally in self.tallies for weight in tally.weights]
+        return np.array(weights, np.float32) if weights else None
 
     @cached_property
     def _packed(self) -> tuple[Any, np.ndarray]:
         """The TFDS records, and the number of each one's first frame."""
         sizes = [
-            min(_FRAMES_A_RECORD, tally.frames - start)
+            min(self.frames_a_record, tally.frames - start)
             for tally in self.tallies
-            for start in range(0, tally.frames, _FRAMES_A_RECORD)
+            for start in range(0, tally.frames, self.frames_a_record)
         ]
         return self.as_data_source(split="media"), np.cumsum([0, *sizes])
 
@@ -196,7 +229,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         def content(medium: Medium) -> dict[str, Any]:
             described = vars(medium) | {"files": [file_stamp(path) for path in medium.files]}
             if marks := described.pop("marks"):
-                described["marks"] = [a if a is None else a.tolist() for a in vars(marks).values()]
+                described["marks"] = [digest(values) for values in vars(marks).values()]
             return described
 
         return {
@@ -264,10 +297,16 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             if not tally.frames:
                 continue
             with self._tally_path(row).with_suffix(".jpegs").open("rb") as file:
-                for start in range(0, tally.frames, _FRAMES_A_RECORD):
-                    count = min(_FRAMES_A_RECORD, tally.frames - start)
+                for start in range(0, tally.frames, self.frames_a_record):
+                    count = min(self.frames_a_record, tally.frames - start)
                     frames = [read_crop(file) for _ in range(count)]
                     yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
+
+
+def held_out(subjects: list[str], share: float) -> set[str]:
+    """The subjects that a training set keeps for validation: two at least, chosen by a hash."""
+    distinct = sorted(set(subjects), key=fingerprint)
+    return set(distinct[: max(round(share * len(distinct)), 2)] if len(distinct) >= 4 else [])
 
 
 def _stay_offline() -> None:

@@ -1,15 +1,13 @@
 """LFW's ten-fold verification protocol."""
 
-from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import Medium
 from marn_jax.datasets.lfw_photographs import LfwPhotographs
 from marn_jax.errors import InputError
-from marn_jax.features.protocols import Protocol, Templates, Verification
+from marn_jax.features.protocols import Protocol, named_pairs
 
 
 class Lfw(LfwPhotographs):
@@ -17,9 +15,9 @@ class Lfw(LfwPhotographs):
 
     VERSION = tfds.core.Version("1.0.0")
     official_media = 13233
+    people_from_lfw = True
 
     def list_media(self) -> list[Medium]:
-        self._official_pairs
         return [
             Medium(path.stem, person, "still", (path,), split="test")
             for person, paths in self.photographs_by_person().items()
@@ -27,29 +25,10 @@ class Lfw(LfwPhotographs):
         ]
 
     def protocols(self) -> dict[str, Protocol]:
-        """A partial copy keeps the pairs that it has both photographs of."""
-        rows = {medium.name: row for row, medium in enumerate(self.listing)}
-        table = np.array(
-            [
-                (rows[first], rows[second], same, fold)
-                for first, second, same, fold in self._official_pairs
-                if first in rows and second in rows
-            ],
-            int,
-        ).reshape(-1, 4)
-        if len(np.unique(table[:, 2])) < 2:
-            raise InputError(f"{self.root} lacks the photographs that pairs.txt names")
-        templates = Templates.of(range(len(rows)), is_video=False)
-        # With a single fold there would be no other to choose its threshold on.
-        folds = table[:, 3] if np.ptp(table[:, 3]) else np.arange(len(table)) % 10
-        return {"pairs": Verification(templates, table[:, :2], table[:, 2] == 1, folds)}
-
-    @cached_property
-    def _official_pairs(self) -> list[tuple[str, str, bool, int]]:
-        for folder in (self.root, self.root.parent):
-            if (folder / "pairs.txt").is_file():
-                return read_pairs(folder / "pairs.txt")
-        raise InputError(f"no pairs.txt in {self.root} or beside it; it comes with LFW")
+        if not (path := self.find_beside("pairs.txt")):
+            raise InputError(f"no pairs.txt in {self.root} or beside it; it comes with LFW")
+        names = [medium.name for medium in self.listing]
+        return {"pairs": named_pairs(names, read_pairs(path), is_video=False)}
 
 
 def read_pairs(path: Path) -> list[tuple[str, str, bool, int]]:

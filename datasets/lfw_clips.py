@@ -25,6 +25,7 @@ class LfwClips(LfwPhotographs):
     VERSION = tfds.core.Version("1.0.0")
     simulated = True
     official_media = 9742
+    _photographs_a_person: int | None = _CLIPS_A_PERSON
 
     def list_media(self) -> list[Medium]:
         media = []
@@ -65,7 +66,11 @@ class LfwClips(LfwPhotographs):
 
     def _people_by_split(self) -> dict[str, list[list[Path]]]:
         """Each person's photographs. A partial copy is divided in the same proportions."""
-        people = [p[:_CLIPS_A_PERSON] for p in self.photographs_by_person().values() if len(p) > 1]
+        people = [
+            p[: self._photographs_a_person]
+            for p in self.photographs_by_person().values()
+            if len(p) > 1
+        ]
         ends = np.cumsum(list(_PEOPLE.values())) * len(people) // sum(_PEOPLE.values())
         parts = np.split(np.random.default_rng(_SEED).permutation(len(people)), ends[:-1])
         if min(map(len, parts)) < 2:
@@ -98,6 +103,17 @@ class LfwClipsUnseen(LfwClips):
             Medium(name, person, kind, (path,), split, source)
             for name, kind in ((source, "still"), (f"{source}/clip", "video"))
         ]
+
+
+class LfwPeople(LfwClips):
+    """Every photograph of LFW-Clips' people, in the same splits: stills to train an embedder on."""
+
+    simulated = False
+    official_media = 9164
+    _photographs_a_person = None
+
+    def _media_of(self, path: Path, intruder: Path, split: str) -> list[Medium]:
+        return [Medium(path.stem, path.parent.name, "still", (path,), split)]
 
 
 def _generator(photograph: Path, purpose: str) -> np.random.Generator:

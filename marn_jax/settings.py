@@ -23,6 +23,7 @@ class DataSettings:
     cropped: bool = False  # Each picture is already a face's box, so there is no search.
     align: bool = True
     frame_step: int = 1
+    columns: tuple[str, ...] = ()  # "NAME=position", where an official table differs from ours.
 
     def __post_init__(self) -> None:
         _require_at_least(self, "data.", frame_step=1)
@@ -30,9 +31,10 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class EmbedderSettings:
-    name: str = "sface"  # Or the path of an ONNX file.
+    name: str = "sface"  # Or a file of weights, a trained workdir, or "hf://owner/repository/file".
     preset: str | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    flip: bool = False  # Average each crop's embedding with its mirror image's.
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class LoopSettings:
 
 @dataclass(frozen=True)
 class TrainSettings(LoopSettings):
+    data: str = ""  # Another dataset to train on, as "name=path".
     subjects: int = 128
     templates: int = 3
     stills: int = 1
@@ -65,10 +68,34 @@ class TrainSettings(LoopSettings):
 
 
 @dataclass(frozen=True)
+class BackboneSettings(LoopSettings):
+    """With a `name`, or with `fine_tune`, the experiment first trains its own embedder."""
+
+    name: str = ""  # Such as "sphere64", "iresnet50" or "vgg16".
+    fine_tune: bool = False  # Start from the `embedder` section's weights instead.
+    width: float = 1.0  # Multiplies every layer's channels.
+    dimension: int = 512
+    data: str = ""  # As "name=path"; else the experiment's own.
+    monitor: str = ""  # A verification set to log as it goes, such as "lfw=path".
+    loss: Literal["softmax", "centre", "a_softmax", "cosface", "arcface", "adaface"] = "cosface"
+    margin: float | None = None  # The loss's usual one unless given.
+    scale: float = 64.0
+    batch: int = 512
+    optimizer: Literal["adam", "sgd", "rmsprop"] = "sgd"
+    learning_rate: float = 0.1
+    weight_decay: float = 5e-4
+
+    def __post_init__(self) -> None:
+        _require_at_least(self, "backbone.", checkpoint_every=1, validate_every=1, steps=0)
+        _require_at_least(self, "backbone.", batch=2, dimension=2, width=1 / 64, learning_rate=0)
+
+
+@dataclass(frozen=True)
 class EvaluateSettings:
     split: Literal["test", "validation"] = "test"
     protocols: tuple[str, ...] = ()  # Empty: the dataset's usual ones.
     also: tuple[str, ...] = ()  # Other datasets to score, as "name" or "name=path".
+    convention: Literal["strict", "ijbs", "insightface"] = "strict"
     robustness: bool = False
 
 
@@ -115,6 +142,8 @@ class Experiment:
     # The method's name, and any of its module's fields.
     model: dict[str, Any] = field(default_factory=lambda: {"name": "marn_plus"})
     baselines: tuple[str, ...] = ()  # Methods to train and report beside it.
+    pretrained: str = ""  # "sface" or a workdir, whose method is loaded instead of trained.
+    backbone: BackboneSettings = BackboneSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     detect: DetectSettings = DetectSettings()

@@ -1,12 +1,15 @@
 """Averages: the baselines that need no training, and the control for a learned projection."""
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 
 from marn_jax.aggregators.contract import (
     AggregatorModule,
     Pooled,
     Recipe,
     projection,
+    softmax_over_frames,
     uniform_weights,
     unit,
     weighted_sum,
@@ -31,6 +34,17 @@ class AvgPoolRaw(AggregatorModule):
 
     def __call__(self, batch: TemplateBatch) -> Pooled:
         weights = uniform_weights(batch)
+        return Pooled(weighted_sum(weights, batch.features, batch), weights)
+
+
+class AvgPoolMedia(AggregatorModule):
+    """IJB-B and IJB-C's usual pooling: the mean of each medium's mean, so a video counts once."""
+
+    def __call__(self, batch: TemplateBatch) -> Pooled:
+        times = jnp.arange(batch.mask.shape[1])
+        first = jax.lax.cummax(jnp.where(batch.starts, times, 0), axis=1)
+        last = jax.lax.cummin(jnp.where(batch.ends, times, len(times)), axis=1, reverse=True)
+        weights = softmax_over_frames(-jnp.log(last - first + 1), batch)
         return Pooled(weighted_sum(weights, batch.features, batch), weights)
 
 

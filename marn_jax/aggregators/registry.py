@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from typing import Any, get_type_hints
 
 from marn_jax.aggregators.attentive_pool import AttentivePool
-from marn_jax.aggregators.avg_pool import AvgPool, AvgPoolRaw, MajorityVote, ProjectedMean
+from marn_jax.aggregators.avg_pool import (
+    AvgPool,
+    AvgPoolMedia,
+    AvgPoolRaw,
+    MajorityVote,
+    ProjectedMean,
+)
 from marn_jax.aggregators.contract import AggregatorModule
 from marn_jax.aggregators.lstm import BiLstm, Lstm, OneLayerLstm
 from marn_jax.aggregators.marn import Marn
@@ -19,6 +25,7 @@ from marn_jax.fields import convert
 AGGREGATORS: dict[str, type[AggregatorModule]] = {
     "avg_pool": AvgPool,
     "avg_pool_raw": AvgPoolRaw,
+    "avg_pool_media": AvgPoolMedia,
     "projected_mean": ProjectedMean,
     "majority_vote": MajorityVote,
     "lstm": Lstm,

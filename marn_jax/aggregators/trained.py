@@ -10,8 +10,6 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
@@ -20,9 +18,11 @@ from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
 from marn_jax.devices import join_rows, own_rows, replicate, replicated
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
-from marn_jax.features.npz import check_frames
+from marn_jax.features.npz import OWN_EMBEDDER, check_frames
 from marn_jax.features.templates import Template, TemplateBatch, pad_templates
-from marn_jax.files import atomic_write, read_json, write_json
+from marn_jax.files import read_json, write_json
+from marn_jax.hub import download
+from marn_jax.weights import load_tree, save_tree
 
 FORMAT = 1
 BUNDLED = {"sface": Path(__file__).parent / "sface"}
@@ -61,15 +61,18 @@ class Aggregator:
     def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray:
         return _unit_rows(self._vectors(templates))
 
-    def require_embedder(self, embedder: dict[str, Any]) -> None:
-        """Refuses another network's features, on which trained weights give silent nonsense."""
+    def require_embedder(self, embedder: dict[str, Any], dimension: int) -> None:
+        """Refuses another network's features, on which trained weights give silent nonsense.
+
+        Of users' own embeddings only the size is known, so only that can be checked.
+        """
         own = self.about["embedder"]
-        if self.variables and any(
-            own.get(key) != embedder.get(key) for key in ("sha256", "preprocessing")
-        ):
+        unknown = OWN_EMBEDDER in (own, embedder)
+        differs = any(own.get(key) != embedder.get(key) for key in ("sha256", "preprocessing"))
+        if dimension != self.dimension or (self.variables and differs and not unknown):
             raise InputError(
-                f"this {self.name} was trained on features from {own['name']}, and these are from "
-                f"another embedder or preprocessing ({embedder['name']}); train one on them"
+                f"this {self.name} is for {self.dimension} values from the embedder {own['name']!r}, and "
+                f"these are {dimension} from another, {embedder['name']!r}; train an aggregator on them"
             )
 
     def class_scores(self, templates: Sequence[Template]) -> np.ndarray:
@@ -81,6 +84,10 @@ class Aggregator:
         return np.stack([count_votes(class_logits(classifier, each)) for each in frames])
 
     @property
+    def votes(self) -> bool:
+        return self.module.votes
+
+    @property
     def has_attention(self) -> bool:
         return _trace(self.module, self.dimension)[0].attention is not None
 
@@ -89,11 +96,7 @@ class Aggregator:
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables.get("params", {})))
 
     def save(self, folder: Path) -> None:
-        flat = flatten_dict(jax.device_get(self.variables), sep="/")
-        # safetensors would scramble an array that is not contiguous.
-        tensors = {key: np.array(value, order="C") for key, value in flat.items()}
-        with atomic_write(folder / "aggregator.safetensors") as file:
-            file.write(safetensors.numpy.save(tensors))
+        save_tree(folder / "aggregator.safetensors", self.variables)
         model = {"name": self.name, "options": options_of(self.name, self.module)}
         record = {"format": FORMAT, "model": model, "dimension": self.dimension}
         write_json(folder / "aggregator.json", record | {"about": self.about})
@@ -141,7 +144,10 @@ class Aggregator:
 
 
 def load_aggregator(source: str | Path) -> Aggregator:
-    """Loads a trained workdir, or "sface": the bundled `marn_plus` for SFace embeddings."""
+    """Loads a workdir, an export, "hf://owner/repository", or "sface": the bundled weights."""
+    if str(source).startswith("hf://"):
+        download(f"{source}/aggregator.safetensors")
+        source = download(f"{source}/aggregator.json").parent
     folder = BUNDLED.get(source, source) if isinstance(source, str) else source
     folder = Path(folder).expanduser()
     if not is_saved(folder):
@@ -155,11 +161,7 @@ def load_aggregator(source: str | Path) -> Aggregator:
         raise InputError(
             f"{folder} holds the method {name!r}; call register_aggregator for it first"
         )
-    weights = folder / "aggregator.safetensors"
-    try:
-        variables = unflatten_dict(safetensors.numpy.load_file(weights), sep="/")
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{weights} is missing or damaged; restore it, or train again") from error
+    variables = load_tree(folder / "aggregator.safetensors")
     module = build_module(name, record["model"]["options"])
     return Aggregator(name, module, variables, record["dimension"], record["about"])
 

@@ -34,7 +34,32 @@ class Invocation:
         workdir = Path(given or Path("runs", Path(config or default).stem)).expanduser()
         experiment = load_experiment(config, workdir if given else None, self.overrides, default)
         _cache_compilations()
+        if self.flags.distributed or self.flags.coordinator:
+            self._join_hosts()
         return experiment, workdir
+
+    def _join_hosts(self) -> None:
+        import jax
+
+        given = self.flags
+        # We stop at a step's end on SIGTERM ourselves, with or without other hosts.
+        jax.config.update("jax_enable_preemption_service", False)
+        if not given.coordinator:
+            try:
+                jax.distributed.initialize()
+            except ValueError as error:
+                raise InputError(
+                    "--distributed found no Slurm, MPI or TPU cluster; give --coordinator and --host"
+                ) from error
+            return
+        index, count = _share("--host", given.host or "")
+        jax.distributed.initialize(
+            given.coordinator,
+            count,
+            index,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=given.coordinator,  # Not every interface, which is the default.
+        )
 
     def start(self) -> "Run":
         experiment, workdir = self.experiment()
@@ -42,11 +67,15 @@ class Invocation:
 
         return Run(experiment, workdir)
 
-    def shard(self) -> tuple[int, int]:
-        index, _, count = (self.flags.shard or "0/1").partition("/")
-        if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
-            raise InputError(f"--shard must be i/n with i from 0 to n-1, not {self.flags.shard!r}")
-        return int(index), int(count)
+    def shard(self) -> tuple[int, int] | None:
+        return None if self.flags.shard is None else _share("--shard", self.flags.shard)
+
+
+def _share(flag: str, text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise InputError(f"{flag} must be i/n with i from 0 to n-1, not {text!r}")
+    return int(index), int(count)
 
 
 def _cache_compilations() -> None:
@@ -66,6 +95,7 @@ def run(call: Invocation) -> None:
         sweeps.run_sweep(experiment, workdir, call.shard())
         return
     job = stages.Run(experiment, workdir)
+    _ = job.assessment  # Data that cannot be scored should say so before training, not after.
     job.train()
     job.evaluate()
     job.report()
@@ -78,7 +108,7 @@ def prepare(call: Invocation) -> None:
 
 def embed(call: Invocation) -> None:
     """Turn the prepared crops into a feature store."""
-    call.start().embed()
+    call.start().embed(call.shard())
 
 
 def train(call: Invocation) -> None:
@@ -147,6 +177,23 @@ def stats(call: Invocation) -> None:
     call.start().statistics()
 
 
+def export(call: Invocation) -> None:
+    """FOLDER: copy the workdir's aggregator there, as safetensors and JSON, to share."""
+    if len(call.operands) != 1 or not call.flags.workdir:
+        raise InputError(
+            "export takes a trained workdir and a folder: marn export --workdir=W FOLDER"
+        )
+    from marn_jax.aggregators.trained import is_saved, load_aggregator
+
+    folder = Path(call.operands[0]).expanduser()
+    if is_saved(folder):
+        raise InputError(
+            f"{folder} already holds an aggregator; choose another folder, or delete it"
+        )
+    load_aggregator(Path(call.flags.workdir)).save(folder)
+    print(f"wrote {folder}; load it with marn_jax.load_aggregator")
+
+
 def pack(call: Invocation) -> None:
     """Write a small anonymous .npz of a dataset's features, such as the quickstart's."""
     job = call.start()
@@ -169,6 +216,7 @@ COMMANDS: dict[str, Callable[[Invocation], None]] = {
         compare,
         detect,
         stats,
+        export,
         pack,
     )
 }

@@ -28,8 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, flags.Error, OSError) as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
-    except KeyboardInterrupt:
-        print("interrupted; the same command carries on from here", file=sys.stderr)
+    except KeyboardInterrupt as stop:
+        print(
+            f"{str(stop) or 'interrupted'}; the same command carries on from here", file=sys.stderr
+        )
         sys.exit(130)
 
 
@@ -39,6 +41,8 @@ def _define_flags() -> flags.FlagValues:
         "config": "A config file, or a bundled config's name. Default: the workdir's, or quickstart.",
         "workdir": "Where the run is kept. Default: runs/<config's name>.",
         "shard": "i/n: do only the i-th of n shares of the work, counting from 0.",
+        "coordinator": "ADDRESS:PORT of host 0, to run on several hosts outside Slurm or a TPU pod.",
+        "host": "i/n: which of the n hosts this is, with --coordinator.",
         "aggregator": "compare: a trained workdir. Default: sface, the bundled weights.",
         "detector": "compare, detect FILE: yunet (the default), mtcnn or mtcnn=FOLDER.",
         "figure": "compare: draw the frames with their weights into this picture.",
@@ -46,6 +50,9 @@ def _define_flags() -> flags.FlagValues:
         flags.DEFINE_string(name, None, text, flag_values=defined)
     flags.DEFINE_integer(
         "frame_step", 1, "compare, detect FILE: use every n-th frame.", 1, flag_values=defined
+    )
+    flags.DEFINE_bool(
+        "distributed", False, "Run on all hosts of a Slurm job or TPU pod.", flag_values=defined
     )
     flags.DEFINE_bool("json", False, "compare: print JSON.", flag_values=defined)
     flags.DEFINE_bool("version", False, "Print the version.", flag_values=defined)
@@ -88,7 +95,7 @@ def _usage(defined: flags.FlagValues) -> str:
     lines += [
         "",
         "Flags:",
-        *(f"  --{name:11}{defined[name].help}" for name in defined if name != "h"),
+        *(f"  --{name:13}{defined[name].help}" for name in defined if name != "h"),
     ]
     lines += ["", "Bundled configs: " + ", ".join(commands.bundled_configs()), "", _EXAMPLES]
     return "\n".join(lines)

@@ -1,11 +1,14 @@
 """Convolutions and matrix products, lowered to what is fast on the device at hand."""
 
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from marn_jax.embedders.winograd import convolve_tiles, transform_kernel
 from marn_jax.errors import require_choice
 
 Pair = tuple[int, int]
@@ -33,6 +36,19 @@ def matmul(left: Array, right: Array, precision: str) -> Array:
     )
 
 
+def lower_kernel(kernel: np.ndarray, keeps_size: bool, precision: str) -> np.ndarray:
+    """A frozen `[h, w, in, out]` kernel in the form that `convolve` runs fastest on.
+
+    `keeps_size` says that its convolution is ungrouped, with stride 1 and padding 1 if 3x3.
+    """
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu and keeps_size and kernel.shape[:2] == (3, 3) and min(kernel.shape[2:]) >= 64:
+        kernel = transform_kernel(kernel, precision)
+    elif on_cpu and kernel.shape[:2] != (1, 1):
+        return np.ascontiguousarray(kernel)
+    return np.ascontiguousarray(kernel, jnp.dtype(precision))
+
+
 def convolve(
     images: Array,
     kernel: Array,
@@ -42,7 +58,9 @@ def convolve(
     dilation: Pair = (1, 1),
     precision: str = "float32",
 ) -> Array:
-    """Convolves `[n, H, W, C]` with `[h, w, C / groups, out]`, giving float32 `[n, H', W', out]`."""
+    """`[n, H, W, C]` with `[h, w, C / groups, out]`, or a lowered kernel, to float32."""
+    if kernel.ndim == 3:
+        return convolve_tiles(images, kernel, partial(matmul, precision=precision))
     height, width, channels_in, channels_out = kernel.shape
     groups = images.shape[-1] // channels_in
     if jax.default_backend() == "cpu":
@@ -62,8 +80,7 @@ def convolve(
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=groups,
         precision=_exactness(precision),
-        preferred_element_type=jnp.float32,
-    )
+    ).astype(jnp.float32)
 
 
 def _exactness(precision: str) -> lax.Precision:

@@ -1,72 +1,51 @@
 """A frozen face network together with the preprocessing that its weights expect."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from marn_jax.embedders.batches import BatchedNetwork
 from marn_jax.embedders.convolution import resolve_precision
-from marn_jax.embedders.onnx_graph import MICRO_BATCH, import_graph
+from marn_jax.embedders.onnx_graph import import_graph
+from marn_jax.embedders.preprocessing import PRESETS, Preprocessing, preset_named
 from marn_jax.embedders.published import SFACE
-from marn_jax.errors import InputError, require_choice
+from marn_jax.errors import InputError
 from marn_jax.files import file_sha256
+from marn_jax.hub import download
 
+if TYPE_CHECKING:
+    from marn_jax.embedders.backbone import Backbone
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """The network sees `(pixel - offset) / scale`, in `colours` order, of an aligned crop."""
-
-    colours: str
-    offset: float
-    scale: float
-    height: int = 112
-    width: int = 112
-
-
-PRESETS = {
-    "sface": Preprocessing("RGB", 0.0, 1.0),  # Its graph does its own scaling.
-    "insightface": Preprocessing("RGB", 127.5, 127.5),
-    "adaface": Preprocessing("BGR", 127.5, 127.5),
-    "cvlface": Preprocessing("RGB", 127.5, 127.5),
-    "sphereface": Preprocessing("BGR", 127.5, 128.0, width=96),
-}
+Forward = Callable[[Any, jax.Array], jax.Array]  # (weights, scaled pixels) -> embeddings
 
 
 class Embedder:
-    """Turns aligned crops into raw embeddings."""
+    """Turns aligned crops into raw embeddings. The network is built when it is first used."""
 
-    def __init__(self, name: str, path: Path, preprocessing: Preprocessing, precision: str):
+    def __init__(
+        self,
+        build: Callable[[], tuple[Forward, Any]],
+        preprocessing: Preprocessing,
+        identity: dict[str, Any],
+    ):
+        self._build, self._preprocessing = build, preprocessing
         self.crop_size = (preprocessing.height, preprocessing.width)
-        self.identity: dict[str, Any] = {
-            "name": name,
-            "sha256": file_sha256(path),
-            "preprocessing": asdict(preprocessing),
-            "precision": precision,
-        }
-        graph = import_graph(path, precision)
-        if all(graph.input_size) and graph.input_size != self.crop_size:
-            raise InputError(
-                f"{path} takes crops of {graph.input_size}, but its preset gives "
-                f"{self.crop_size}; choose the preset that the weights were trained with"
+        self.identity = identity | {"preprocessing": asdict(preprocessing)}
+
+    @classmethod
+    def of_backbone(cls, backbone: "Backbone", identity: dict[str, Any]) -> "Embedder":
+        def build() -> tuple[Any, Any]:
+            return backbone.module(identity["precision"]).apply, backbone.lowered(
+                identity["precision"]
             )
 
-        def forward(weights: dict[str, jax.Array], crops: jax.Array) -> jax.Array:
-            pixels = (crops.astype(jnp.float32) - preprocessing.offset) / preprocessing.scale
-            pixels = pixels[..., ::-1] if preprocessing.colours == "BGR" else pixels
-            return graph(weights, pixels)[graph.outputs[0]].reshape(len(crops), -1)
-
-        batches = (16, MICRO_BATCH) if jax.default_backend() == "cpu" else (256, 16)
-        self._network = BatchedNetwork(forward, graph.weights, *batches)
-
-    @property
-    def dimension(self) -> int:
-        return self.embed(np.zeros((0, *self.crop_size, 3), np.uint8)).shape[1]
+        return cls(build, backbone.preprocessing, identity | backbone.about)
 
     def embed(self, crops: np.ndarray) -> np.ndarray:
         """uint8 RGB `[n, H, W, 3]` to raw float32 `[n, D]`."""
@@ -77,6 +56,8 @@ class Embedder:
                 f"crops must be aligned uint8 RGB of shape [n, {height}, {width}, 3], "
                 f"not {crops.dtype} of shape {list(crops.shape)}"
             )
+        if self.identity.get("flip"):
+            return (self._network(crops) + self._network(crops[:, :, ::-1])) / 2
         return self._network(crops)
 
     def embed_stream(self, crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -85,19 +66,88 @@ class Embedder:
         while block := list(islice(remaining, self._network.appetite)):
             yield self.embed(np.stack(block))
 
+    @cached_property
+    def _network(self) -> BatchedNetwork:
+        forward, weights = self._build()
+        batches = (16, 2) if jax.default_backend() == "cpu" else (256, 16)
+        return BatchedNetwork(
+            lambda weights, crops: forward(weights, self._preprocessing.apply(crops)),
+            weights,
+            *batches,
+        )
+
 
 def load_embedder(
-    model: str | Path = "sface", preset: str | None = None, precision: str = "auto"
+    model: str | Path = "sface",
+    preset: str | None = None,
+    precision: str = "auto",
+    flip: bool = False,
 ) -> Embedder:
-    """Loads SFace, or an ONNX file with the named preprocessing, which is never guessed."""
+    """Loads "sface", a workdir that trained an embedder, or a file with its `preset`.
+
+    A file is ONNX, safetensors or PyTorch, and local or "hf://owner/repository/file". With
+    `flip`, each embedding is the mean of the crop's and its mirror image's.
+    """
+    path, precision = _locate(model), resolve_precision(precision)
+    weights = path / "embedder.safetensors" if path.is_dir() else path
+    identity = {"name": path.stem, "sha256": file_sha256(weights), "precision": precision}
+    identity |= {"flip": True} if flip else {}  # type: ignore[dict-item]
     if model == "sface":
         if preset not in (None, "sface"):
             raise InputError(f"sface brings its own preprocessing; drop the preset {preset!r}")
-        return Embedder("sface", SFACE.locate(), PRESETS["sface"], resolve_precision(precision))
+        return Embedder(
+            lambda: _onnx(path, PRESETS["sface"], precision),
+            PRESETS["sface"],
+            identity | {"name": "sface"},
+        )
+    if path.suffix.lower() == ".onnx":
+        preprocessing = preset_named(preset, path)
+        built = _onnx(path, preprocessing, precision)  # Now, so that a bad file is refused at once.
+        return Embedder(lambda: built, preprocessing, identity)
+    backbone = load_backbone(path, preset)
+    return Embedder.of_backbone(
+        backbone, identity | ({"name": backbone.network} if path.is_dir() else {})
+    )
+
+
+def load_backbone(model: str | Path, preset: str | None) -> "Backbone":
+    """Weights in one of our Flax networks, which can be trained further."""
+    from marn_jax.embedders.backbone import Backbone
+    from marn_jax.embedders.peer_weights import import_weights
+
+    if model == "sface" or str(model).lower().endswith(".onnx"):
+        raise InputError(
+            "an ONNX graph cannot be fine-tuned; set embedder.name to PyTorch or safetensors weights"
+        )
+    path = _locate(model)
+    if not path.is_dir():
+        return import_weights(path, preset_named(preset, path))
+    if preset is not None:
+        raise InputError(f"{path} brings its own preprocessing; drop the preset {preset!r}")
+    return Backbone.load(path)
+
+
+def _locate(model: str | Path) -> Path:
+    if model == "sface":
+        return SFACE.locate()
+    if str(model).startswith("hf://"):
+        return download(str(model))
     path = Path(model).expanduser()
+    for folder in (path, path / "embedder"):
+        if (folder / "embedder.json").is_file():
+            return folder
     if not path.is_file():
-        raise InputError(f"no embedder at {path}; give 'sface' or the path of an ONNX file")
-    if preset is None:
-        raise InputError(f"{path} needs a preset for its preprocessing: {', '.join(PRESETS)}")
-    require_choice("preset", preset, PRESETS)
-    return Embedder(path.stem, path, PRESETS[preset], resolve_precision(precision))
+        raise InputError(
+            f"no embedder at {path}; give 'sface', a file of weights, or a workdir that trained one"
+        )
+    return path
+
+
+def _onnx(path: Path, preprocessing: Preprocessing, precision: str) -> tuple[Forward, Any]:
+    graph, size = import_graph(path, precision), (preprocessing.height, preprocessing.width)
+    if all(graph.input_size) and graph.input_size != size:
+        raise InputError(
+            f"{path} takes crops of {graph.input_size}, but its preset gives {size}; "
+            "choose the preset that the weights were trained with"
+        )
+    return graph.embedding, graph.weights

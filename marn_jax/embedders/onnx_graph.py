@@ -13,11 +13,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from jax import Array
 
+from marn_jax.embedders.convolution import lower_kernel
 from marn_jax.embedders.onnx_operators import ELEMENTWISE, OPERATORS, SPATIAL, Node, Tensor
 from marn_jax.errors import InputError
 
 # On a CPU, this many images' activations fit the cache.
-MICRO_BATCH = 2
+_MICRO_BATCH = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +54,23 @@ class Graph:
 
         trunk = partial(run, self.nodes[:cut], needed)
         values = {self.input: images[:, None]}
-        if jax.default_backend() == "cpu":
-            values = jax.lax.map(trunk, values, batch_size=MICRO_BATCH)
+        # Winograd's large kernels, too, want many images for each reading.
+        if jax.default_backend() == "cpu" and not any(
+            node.operator == "Conv" and constants.get(node.inputs[1], images).ndim == 3
+            for node in self.nodes
+        ):
+            values = jax.lax.map(trunk, values, batch_size=_MICRO_BATCH)
         else:
             values = jax.vmap(trunk)(values)
         values = jax.vmap(partial(run, self.nodes[cut:], set(self.outputs)))(values)
         return {name: jax.vmap(_channels_first)(values[name])[:, 0] for name in self.outputs}
+
+    def embedding(self, weights: dict[str, Array], images: Array) -> Array:
+        """`[n, D]`: the first output, made raw again if a second gives its length, as AdaFace's does."""
+        first, *others = (
+            value.reshape(len(images), -1) for value in self(weights, images).values()
+        )
+        return first * others[0] if [other.shape[1] for other in others] == [1] else first
 
 
 def import_graph(path: Path, precision: str) -> Graph:
@@ -148,11 +160,16 @@ def _arrange_weights(node: Node, constants: dict[str, np.ndarray]) -> None:
     kernel = constants[node.inputs[1]]
     if node.operator == "Conv":
         node.require(kernel.ndim == 4, "other than two spatial dimensions")
-        kernel = kernel.transpose(2, 3, 1, 0)
-    elif node.attributes.pop("transB", 0):
-        kernel = kernel.T
-    if node.operator == "Gemm" or kernel.shape[:2] == (1, 1):
-        kernel = kernel.astype(jnp.dtype(node.precision))
+        node.attributes["kernel_shape"] = kernel.shape[2:]
+        plain = {"strides": [1, 1], "dilations": [1, 1], "group": 1}
+        keeps_size = node.get("pads") == [1] * 4 and all(
+            node.get(k, v) == v for k, v in plain.items()
+        )
+        kernel = lower_kernel(kernel.transpose(2, 3, 1, 0), keeps_size, node.precision)
+    else:
+        kernel = (kernel.T if node.attributes.pop("transB", 0) else kernel).astype(
+            jnp.dtype(node.precision)
+        )
     node.inputs[1] = f"{node.output}/kernel"
     constants[node.inputs[1]] = np.ascontiguousarray(kernel)
 

@@ -54,7 +54,10 @@ def _padding(node: Node, x: Tensor, window: list[int]) -> Any:
 def _conv(node: Node, x: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
     """`kernel` is `[h, w, in, out]`: the importer has already turned it."""
     dilation = tuple(node.get("dilations", (1, 1)))
-    window = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape, dilation, strict=False)]
+    window = [
+        (size - 1) * gap + 1
+        for size, gap in zip(node.get("kernel_shape", kernel.shape), dilation, strict=False)
+    ]
     result = convolve(
         x,
         kernel,

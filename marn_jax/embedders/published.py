@@ -6,6 +6,7 @@ from pathlib import Path
 
 from marn_jax.errors import InputError
 from marn_jax.files import file_sha256
+from marn_jax.hub import download
 
 
 @dataclass(frozen=True)
@@ -19,27 +20,16 @@ class PublishedFile:
         folder = os.environ.get("MARN_MODELS")
         path = Path(folder or "").expanduser() / self.filename
         if not (folder and path.is_file()):
-            path = self._download()
+            path = download(
+                f"hf://{self.repository}/{self.filename}",
+                "get it by hand and set MARN_MODELS to its folder",
+            )
         if file_sha256(path) != self.sha256:
             raise InputError(
                 f"{path} is not the published file (its SHA-256 should be {self.sha256}); "
                 "delete it and download it again"
             )
         return path
-
-    def _download(self) -> Path:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        cached = try_to_load_from_cache(self.repository, self.filename)
-        if isinstance(cached, str):
-            return Path(cached)
-        try:
-            return Path(hf_hub_download(self.repository, self.filename))
-        except Exception as error:  # The hub's errors and its HTTP client's share no other base.
-            raise InputError(
-                f"could not download {self.filename} ({type(error).__name__}); get it from "
-                f"https://huggingface.co/{self.repository} and set MARN_MODELS to its folder"
-            ) from error
 
 
 SFACE = PublishedFile(  # Apache-2.0

@@ -104,21 +104,26 @@ def search(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: Array
     )
 
 
-def threshold_at(impostor: np.ndarray, rate: ArrayLike, total: int | None = None) -> np.ndarray:
+def threshold_at(
+    impostor: np.ndarray, rate: ArrayLike, total: int | None = None, spare: int = 0
+) -> np.ndarray:
     """The lowest threshold that at most `rate` of the impostor scores lie above.
 
     `impostor` may hold only the highest of `total` scores, if it reaches down to that rate.
+    With `spare`, that many fewer errors are allowed, as some public evaluators have it.
     """
-    allowed = allowed_errors(rate, total or len(impostor))
+    allowed = allowed_errors(rate, total or len(impostor), spare)
     highest = np.sort(keep_highest(impostor, allowed.max() + 1))[::-1]
     return np.append(highest, -np.inf)[np.minimum(allowed, len(highest))]
 
 
-def allowed_errors(rate: ArrayLike, total: ArrayLike) -> np.ndarray:
+def allowed_errors(rate: ArrayLike, total: ArrayLike, spare: int = 0) -> np.ndarray:
     rate = np.asarray(rate, np.float64)
     if not np.all((rate >= 0) & (rate <= 1)):
         raise InputError(f"a false rate must be from 0 to 1, not {rate}; 1% is 0.01")
-    return np.floor(rate * total + 1e-9).astype(int)  # 0.29 * 100 is just under 29.
+    return np.maximum(
+        np.floor(rate * total + 1e-9).astype(int) - spare, 0
+    )  # 0.29 * 100 is just under 29.
 
 
 def keep_highest(scores: np.ndarray, count: int) -> np.ndarray:

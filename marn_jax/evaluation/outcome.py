@@ -20,6 +20,7 @@ class Outcome:
     shares: dict[str, np.ndarray]
     # [2, parts, n]: a mated probe's score if it hit, and an unmated probe's best; else NaN.
     open_set: np.ndarray | None = None
+    spare_alarms: int = 0  # See `Convention`.
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # name -> [n]
     curves: dict[str, np.ndarray] = field(default_factory=dict)  # name -> [2, points]
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # Scalars with no interval.
@@ -46,19 +47,26 @@ class Outcome:
             if self.open_set is not None:
                 for name, fpir in FPIRS.items():
                     parts = zip(*self.open_set, strict=True)
-                    rates = np.array([_tpir(*part, weights, scored, fpir) for part in parts])
+                    rates = np.array(
+                        [_tpir(*part, weights, scored, fpir, self.spare_alarms) for part in parts]
+                    )
                     measured[name] = np.nansum(rates, axis=0) / np.isfinite(rates).sum(axis=0)
         return measured
 
 
 def _tpir(
-    hits: np.ndarray, alarms: np.ndarray, weights: np.ndarray, scored: np.ndarray, fpir: float
+    hits: np.ndarray,
+    alarms: np.ndarray,
+    weights: np.ndarray,
+    scored: np.ndarray,
+    fpir: float,
+    spare: int,
 ) -> np.ndarray:
     """`metrics.tpir_at_fpir` where each probe occurs as often as its weight says."""
     mated, unmated = np.flatnonzero(~np.isnan(hits)), np.flatnonzero(~np.isnan(alarms))
     unmated = unmated[np.argsort(-alarms[unmated])]
     raised = np.cumsum(weights[:, unmated], axis=1)
-    tolerated = np.sum(raised <= allowed_errors(fpir, raised[:, -1:]), axis=1)
+    tolerated = np.sum(raised <= allowed_errors(fpir, raised[:, -1:], spare), axis=1)
     thresholds = np.append(alarms[unmated], np.inf)[tolerated]
     accepted = hits[mated] > thresholds[:, None]
     return np.sum(scored[:, mated] * accepted, axis=1) / scored[:, mated].sum(axis=1)
@@ -90,7 +98,10 @@ def load_outcomes(path: Path) -> dict[str, Outcome]:
                 for name in ("shares", "columns", "curves", "extras")
             }
             return Outcome(
-                arrays[f"{index}/subjects"], open_set=arrays.get(f"{index}/open_set"), **named
+                arrays[f"{index}/subjects"],
+                open_set=arrays.get(f"{index}/open_set"),
+                spare_alarms=int(arrays[f"{index}/spare_alarms"]),
+                **named,
             )
 
         return {name: read(index) for index, name in enumerate(arrays["protocols"].tolist())}

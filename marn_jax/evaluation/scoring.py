@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from marn_jax.evaluation import metrics
+from marn_jax.evaluation.conventions import Convention
 from marn_jax.evaluation.outcome import Outcome
 from marn_jax.features import protocols
 from marn_jax.features.media import Media
@@ -13,23 +14,20 @@ from marn_jax.features.protocols import Classification, Identification, Template
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import Template, read_templates
 
-CONVENTIONS = {
-    "score": "cosine",
-    "ties": "count as misses",
-    "empty templates": "stay in the denominator as misses",
-    "threshold": "the best true rate whose false rate is at most the target",
-    "closed set": "ranks in the whole gallery",
-    "open set": "mean over the gallery's two halves",
-}
-FARS = {"tar@0.1%": 1e-3, "tar@1%": 1e-2}
+FARS = {"tar@1%": 1e-2, "tar@0.1%": 1e-3, "tar@1e-4": 1e-4, "tar@1e-5": 1e-5, "tar@1e-6": 1e-6}
 _RANKS = (1, 5, 10)
 _RATES = np.logspace(-6, 0, 121)  # Where curves are sampled.
 _SCORES_A_BLOCK = 1 << 22
+_SCORES_A_TABLE = 1 << 27
+_STRICT = Convention()
 
 
 class Recogniser(Protocol):
     @property
     def about(self) -> dict[str, Any]: ...
+
+    @property
+    def votes(self) -> bool: ...
 
     def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray: ...
 
@@ -39,20 +37,52 @@ class Recogniser(Protocol):
 class Scorer:
     """Scores protocols on one store. A template that several of them use is pooled once."""
 
-    def __init__(self, recogniser: Recogniser, store: FeatureStore):
-        self._recogniser, self._store = recogniser, store
+    def __init__(
+        self, recogniser: Recogniser, store: FeatureStore, convention: Convention = _STRICT
+    ):
+        self._recogniser, self._store, self._convention = recogniser, store, convention
         self._pooled: dict[tuple[bytes, bool], np.ndarray] = {}
 
     def score(self, protocol: protocols.Protocol) -> Outcome:
         media = self._store.media
         if isinstance(protocol, Identification):
             return identify(
-                protocol, media, self.vectors(protocol.probes), self.vectors(protocol.gallery)
+                protocol,
+                media,
+                self.vectors(protocol.probes),
+                self.vectors(protocol.gallery),
+                self._convention,
             )
         if isinstance(protocol, Verification):
             return verify(protocol, media, self.vectors(protocol.templates))
-        scores = self._recogniser.class_scores(read_templates(self._store, protocol.templates))
-        return classify(protocol, media, scores, self._recogniser.about["classes"])
+        templates, classes = (
+            read_templates(self._store, protocol.templates),
+            self._recogniser.about["classes"],
+        )
+        outcome = classify(protocol, media, self._recogniser.class_scores(templates), classes)
+        if self._recogniser.votes:  # Each frame by itself too, as in Wildest Faces' Table 4.
+            rates = [
+                self._frames_right(*each, classes)
+                for each in zip(templates, outcome.subjects, strict=True)
+            ]
+            outcome.shares["image_accuracy"] = np.array(
+                [rates, outcome.shares["frame_accuracy"][1]]
+            )
+        return outcome
+
+    def _frames_right(self, template: Template, subject: str, classes: list[str]) -> float:
+        singles = [Template([frame[None]]) for part in template.parts for frame in part]
+        if not singles:
+            return 0
+        scores = self._recogniser.class_scores(singles)
+        return np.mean(metrics.search(scores, [subject] * len(singles), classes).ranks == 1)
+
+    def has_collapsed(self) -> bool:
+        """Whether the templates pooled so far all point one way, whoever they show."""
+        vectors = [vector for vector in self._pooled.values() if vector.any()]
+        return len(vectors) > 2 and bool(
+            np.linalg.norm(np.mean(vectors, axis=0, dtype=float)) > 0.9995
+        )
 
     def vectors(self, templates: Templates) -> np.ndarray:
         keys = [
@@ -65,7 +95,11 @@ class Scorer:
 
 
 def identify(
-    protocol: Identification, media: Media, probes: np.ndarray, gallery: np.ndarray
+    protocol: Identification,
+    media: Media,
+    probes: np.ndarray,
+    gallery: np.ndarray,
+    convention: Convention = _STRICT,
 ) -> Outcome:
     """Ranks, open-set rates, and verification over all probe-gallery pairs, from unit vectors."""
     probe_rows, gallery_rows = protocol.probes.first_media, protocol.gallery.first_media
@@ -92,6 +126,8 @@ def identify(
         for blocks in zip(*searches, strict=True)
     )
 
+    if convention.ranks_within_parts:
+        whole = whole._replace(ranks=np.min([part.ranks for part in parts], axis=0))
     shares = {f"rank{k}": np.array([whole.ranks <= k, whole.mated], float) for k in _RANKS}
     highest = metrics.keep_highest(np.concatenate(impostors), kept)
     rates, curves = _accept_rates(whole.mate_scores, whole.mated, highest, impostor_count)
@@ -104,33 +140,58 @@ def identify(
         open_set = np.array([hits, alarms])
         fpirs = _RATES[_RATES >= min(1 / max(np.sum(~part.mated) for part in parts), 0.01)]
         tpirs = [
-            metrics.tar_at_far(p.hit_scores[p.mated], p.best_other[~p.mated], fpirs) for p in parts
+            metrics.share_above(
+                p.hit_scores[p.mated],
+                metrics.threshold_at(p.best_other[~p.mated], fpirs, spare=convention.spare_alarms),
+            )
+            for p in parts
         ]
         curves["open_set"] = np.array([fpirs, np.mean(tpirs, axis=0)])
-    return _outcome(media, probe_rows, shares | rates, open_set=open_set, curves=curves)
+    return _outcome(
+        media,
+        probe_rows,
+        shares | rates,
+        open_set=open_set,
+        spare_alarms=convention.spare_alarms,
+        curves=curves,
+    )
 
 
 def verify(protocol: Verification, media: Media, vectors: np.ndarray) -> Outcome:
-    """Accuracy over folds, and TAR at FAR. A pair is listed under its first template."""
-    first, second = protocol.pairs.T
-    step = max(_SCORES_A_BLOCK // vectors.shape[1], 1)
-    scores = np.concatenate(
-        [
-            np.vecdot(vectors[first[start : start + step]], vectors[second[start : start + step]])
-            for start in range(0, len(first), step)
-        ]
-    )
-    scores[~vectors.any(axis=1)[protocol.pairs].all(axis=1)] = -np.inf
-    correct = metrics.held_out_decisions(scores, protocol.same, protocol.folds)
+    """TAR at FAR, and accuracy over folds if there are any. A pair goes under its first template."""
+    scores, same = pair_scores(vectors, protocol.pairs), protocol.same
+    impostors, owners = scores[~same], protocol.templates.first_media
+    if protocol.folds is None:  # Only genuine pairs need rows, and the others may be millions.
+        rates, curves = _accept_rates(scores[same], same[same], impostors, len(impostors))
+        return _outcome(media, owners[protocol.pairs[same, 0]], rates, curves=curves)
+    correct = metrics.held_out_decisions(scores, same, protocol.folds)
     _, folds, sizes = np.unique(protocol.folds, return_inverse=True, return_counts=True)
     spread = np.std(np.bincount(folds, correct) / sizes, ddof=1)
     extras = {"accuracy_fold_std": spread, "accuracy_fold_sem": spread / np.sqrt(len(sizes))}
-    impostors = scores[~protocol.same]
-    rates, curves = _accept_rates(scores, protocol.same, impostors, len(impostors))
+    rates, curves = _accept_rates(scores, same, impostors, len(impostors))
     shares = {"accuracy": np.array([correct, 1 / sizes[folds]])} | rates
-    return _outcome(
-        media, protocol.templates.first_media[first], shares, curves=curves, extras=extras
+    return _outcome(media, owners[protocol.pairs[:, 0]], shares, curves=curves, extras=extras)
+
+
+def pair_scores(vectors: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The cosine of each of `[p, 2]` pairs of unit vectors; minus infinity if either is empty.
+
+    Multiplying all the first sides by all the second and picking from the table is far faster
+    than gathering two vectors for each pair, even where most of the table goes unused.
+    """
+    used = [np.bincount(side, minlength=len(vectors)) > 0 for side in pairs.T]
+    rows, columns = (
+        (np.cumsum(flags, dtype=np.int32) - 1)[side]
+        for flags, side in zip(used, pairs.T, strict=True)
     )
+    first, second = vectors[used[0]], vectors[used[1]]
+    scores, step = np.empty(len(pairs), vectors.dtype), max(_SCORES_A_TABLE // len(second), 1)
+    for start in range(0, len(first), step):
+        table = first[start : start + step] @ second.T
+        table[~first[start : start + step].any(axis=1)] = table[:, ~second.any(axis=1)] = -np.inf
+        own = slice(None) if step >= len(first) else rows // step == start // step
+        scores[own] = table.take((rows[own] - start) * len(second) + columns[own])
+    return scores
 
 
 def classify(
@@ -157,7 +218,8 @@ def _accept_rates(
     thresholds = metrics.threshold_at(impostors, np.append(list(FARS.values()), fars), total)
     rates = {
         name: np.array([scores > threshold, genuine], float)
-        for name, threshold in zip(FARS, thresholds, strict=False)
+        for (name, far), threshold in zip(FARS.items(), thresholds, strict=False)
+        if far >= 1e-3 or far * total >= 10  # Lower rates only where they can be measured.
     }
     return rates, {
         "roc": np.array([fars, metrics.share_above(scores[genuine], thresholds[len(FARS) :])])

@@ -30,6 +30,7 @@ class Marks:
     frames: np.ndarray | None  # [n], counted from 0; None where one mark holds for every frame.
     boxes: np.ndarray | None = None  # [n, 4]: left, top, right, bottom
     landmarks: np.ndarray | None = None  # [n, 5, 2]
+    weights: np.ndarray | None = None  # [n]: what each embedding is to be multiplied by.
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Tally:
     other_tracks: int = 0
     errors: list[str] = field(default_factory=list)
     heights: dict[str, int] = field(default_factory=dict)  # Of faces, to ten pixels -> how many.
+    weights: list[float] = field(default_factory=list)  # Of the frames kept, if they have any.
 
     def count_height(self, height: float) -> None:
         key = str(int(height) // 10 * 10)
@@ -102,9 +104,14 @@ class FaceReader:
         for numbers, pictures in in_batches(frames):
             seen += len(numbers)
             places = [rows[number] if rows else 0 for number in numbers]
-            for crop in self._cut_marked(pictures, marks or Marks(None), places, tally):
-                tally.frames_without_face += crop is None
-                yield from [] if crop is None else [encode_jpeg(crop)]
+            crops = self._cut_marked(pictures, marks or Marks(None), places, tally)
+            for place, crop in zip(places, crops, strict=True):
+                if crop is None:
+                    tally.frames_without_face += 1
+                    continue
+                if marks and marks.weights is not None:
+                    tally.weights.append(float(marks.weights[place]))
+                yield encode_jpeg(crop)
         if rows:  # A mark past the end of its video is a failure too.
             tally.frames_without_face += (
                 sum(n % self._settings.frame_step == 0 for n in rows) - seen
@@ -114,6 +121,9 @@ class FaceReader:
         self, pictures: Sequence[np.ndarray], marks: Marks, places: list[int], tally: Tally
     ) -> list[np.ndarray | None]:
         boxes = [_whole(p) for p in pictures] if marks.boxes is None else list(marks.boxes[places])
+        boxes = [
+            np.hstack([box[:2], np.maximum(box[2:], box[:2] + 1)]) for box in boxes
+        ]  # No side is 0.
         for box in boxes:
             tally.count_height(box[3] - box[1])
         if not self._settings.align:

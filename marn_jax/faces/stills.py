@@ -1,5 +1,6 @@
 """Reading users' pictures, and the JPEG form in which we keep crops."""
 
+import io
 from pathlib import Path
 
 import cv2
@@ -9,10 +10,10 @@ from PIL import Image, ImageOps
 from marn_jax.errors import InputError, UnreadableError
 
 
-def read_still(path: Path) -> np.ndarray:
-    """An upright uint8 RGB picture, `[H, W, 3]`."""
+def read_still(path: Path, encoded: bytes | None = None) -> np.ndarray:
+    """An upright uint8 RGB picture, `[H, W, 3]`: the file, or `encoded` bytes from inside it."""
     try:
-        with Image.open(path) as stored:
+        with Image.open(path if encoded is None else io.BytesIO(encoded)) as stored:
             image = ImageOps.exif_transpose(stored)
             # Pillow clips 16-bit grey to white instead of scaling it.
             if image.mode.startswith("I"):
@@ -28,7 +29,9 @@ def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:
 
 
 def decode_jpeg(encoded: bytes) -> np.ndarray:
-    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR_RGB)
+    image = cv2.imdecode(
+        np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    )
     if image is None:
         raise InputError("a prepared crop is damaged; delete its dataset from MARN_CACHE")
     return image

@@ -80,7 +80,7 @@ def read_frames(
                         raise
                     unreadable.append(str(error))
         return
-    last = None if wanted is None else max(wanted)
+    last = None if wanted is None else max(wanted, default=0)
     try:
         # A relative name with a colon in it would be taken for a protocol.
         with av.open(str(files[0].resolve()), metadata_errors="ignore") as container:

@@ -13,6 +13,7 @@ from marn_jax.files import file_sha256
 
 _REQUIRED = ("features", "lengths", "subjects")
 _OPTIONAL = ("splits", "kinds", "sources", "scales")
+OWN_EMBEDDER = {"name": "your own"}
 # Squared lengths must stay inside float32.
 LARGEST_VALUE = 1e15
 
@@ -35,7 +36,7 @@ def read_npz(path: Path) -> FeatureStore:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     dataset = {"name": path.name, "fingerprint": file_sha256(path)}
-    return FeatureStore(features, media, {"dataset": dataset, "embedder": {"name": "your own"}})
+    return FeatureStore(features, media, {"dataset": dataset, "embedder": OWN_EMBEDDER})
 
 
 def check_frames(frames: np.ndarray, name: str, dimension: int | None = None) -> np.ndarray:

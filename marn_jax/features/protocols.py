@@ -1,11 +1,14 @@
 """Protocols as plain data: which templates are compared with which."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from marn_jax.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,7 @@ class Verification:
     templates: Templates
     pairs: np.ndarray  # [p, 2] into `templates`
     same: np.ndarray  # [p]
-    folds: np.ndarray  # [p]: a fold's threshold is chosen on the other folds.
+    folds: np.ndarray | None = None  # [p]: a fold's threshold is chosen on the other folds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,32 +76,30 @@ class Classification:
 
 
 Protocol = Verification | Identification | Classification
-_TYPES = {kind.__name__: kind for kind in (Verification, Identification, Classification)}
 
 
-def protocols_to_arrays(protocols: dict[str, Protocol]) -> dict[str, np.ndarray]:
-    arrays = {}
-    for name, protocol in protocols.items():
-        arrays[f"{name}/type"] = np.array(type(protocol).__name__)
-        for field in fields(protocol):
-            value = getattr(protocol, field.name)
-            if isinstance(value, Templates):
-                arrays |= {
-                    f"{name}/{field.name}/{f.name}": getattr(value, f.name) for f in fields(value)
-                }
-            else:
-                arrays[f"{name}/{field.name}"] = value
-    return arrays
+def named_pairs(
+    names: Sequence[str], pairs: Iterable[tuple[str, str, bool, int]], is_video: bool
+) -> Verification:
+    """Verification over folds, from (first, second, same, fold), of the media that are present."""
+    rows = {name: row for row, name in enumerate(names)}
+    kept = [(rows[a], rows[b], same, fold) for a, b, same, fold in pairs if a in rows and b in rows]
+    table = np.array(kept, int).reshape(-1, 4)
+    if len(np.unique(table[:, 2])) < 2:
+        raise InputError(
+            "this copy is too partial: the official pairs need a same and a different one"
+        )
+    # With a single fold there would be no other to choose its threshold on.
+    folds = table[:, 3] if np.ptp(table[:, 3]) else np.arange(len(table)) % 10
+    return Verification(
+        Templates.of(range(len(names)), is_video), table[:, :2], table[:, 2] == 1, folds
+    )
 
 
-def protocols_from_arrays(arrays: dict[str, np.ndarray]) -> dict[str, Protocol]:
-    def read(key: str) -> Any:
-        if key in arrays:
-            return arrays[key]
-        return Templates(*(arrays[f"{key}/{field.name}"] for field in fields(Templates)))
-
-    kinds = {key[:-5]: _TYPES[str(value)] for key, value in arrays.items() if key.endswith("/type")}
-    return {
-        name: kind(*(read(f"{name}/{field.name}") for field in fields(kind)))
-        for name, kind in kinds.items()
-    }
+def digest(protocol: Any) -> str:
+    """A hash of a protocol's content, so that an edited list of pairs is scored again."""
+    if is_dataclass(protocol):
+        content: Any = "".join(digest(getattr(protocol, f.name)) for f in fields(protocol)).encode()
+    else:
+        content = b"" if protocol is None else np.ascontiguousarray(protocol)
+    return hashlib.sha256(content).hexdigest()

@@ -1,11 +1,11 @@
 """The feature store: raw embeddings in one memory-mapped array, and what made them.
 
-A store is a folder of `features.f16` (little-endian float16 rows), `media.npz`,
-`protocols.npz` and `store.json`. The last is written last, and marks the store as whole.
+A store is a folder of `features.f16` (little-endian float16 rows), `media.npz` and
+`store.json`. The last is written last, and marks the store as whole.
 """
 
 import os
-from collections.abc import Callable, Iterable
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ import numpy as np
 
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Protocol, protocols_from_arrays, protocols_to_arrays
-from marn_jax.files import atomic_write, read_json, write_json
+from marn_jax.features.protocols import Protocol
+from marn_jax.files import atomic_write, exclusive, read_json, write_json
 
 FORMAT = 1
+FRAMES_A_BLOCK = 2048  # Blocks then end on page boundaries, so that hosts can write side by side.
 _DTYPE = np.dtype("<f2")
 
 
@@ -26,7 +27,7 @@ class FeatureStore:
     features: np.ndarray  # [frames, D], medium after medium, each in time order.
     media: Media
     provenance: dict[str, Any]  # "dataset" and "embedder": what made the features.
-    protocols: dict[str, Protocol] = field(default_factory=dict)  # Official ones, if any.
+    protocols: dict[str, Protocol] = field(default_factory=dict)  # The official ones, if any.
 
     @property
     def dimension(self) -> int:
@@ -43,40 +44,59 @@ def store_exists(folder: Path) -> bool:
 
 def open_store(folder: Path) -> FeatureStore:
     record = read_json(folder / "store.json", FORMAT)
-    with np.load(folder / "media.npz") as media, np.load(folder / "protocols.npz") as protocols:
-        tables = Media.from_arrays(dict(media)), protocols_from_arrays(dict(protocols))
-    path, shape = folder / "features.f16", (int(tables[0].lengths.sum()), record["dimension"])
+    with np.load(folder / "media.npz") as arrays:
+        media = Media.from_arrays(dict(arrays))
+    path, shape = folder / "features.f16", (int(media.lengths.sum()), record["dimension"])
     if path.stat().st_size != shape[0] * shape[1] * _DTYPE.itemsize:
         raise InputError(f"{path} has the wrong size; delete {folder} and embed again")
-    features = np.memmap(path, _DTYPE, "r", shape=shape)
-    return FeatureStore(features, tables[0], record["provenance"], tables[1])
+    return FeatureStore(
+        np.asarray(np.memmap(path, _DTYPE, "r", shape=shape)), media, record["provenance"]
+    )
 
 
-def write_store(
-    folder: Path,
-    blocks_from: Callable[[int], Iterable[np.ndarray]],
-    dimension: int,
-    media: Media,
-    provenance: dict[str, Any],
-    protocols: dict[str, Protocol],
-) -> None:
-    """Appends `blocks_from(first missing frame)` to the store, so that a killed run carries on."""
-    folder.mkdir(parents=True, exist_ok=True)
-    row_bytes = dimension * _DTYPE.itemsize
-    with (folder / "features.f16").open("ab") as file:
-        done = file.tell() // row_bytes
-        file.truncate(done * row_bytes)
-        for block in blocks_from(done):
-            if not np.all(np.abs(block) <= np.finfo(_DTYPE).max):
-                raise InputError(
-                    "the embedder gave values that are not finite in float16; check its preset"
-                )
-            file.write(block.astype(_DTYPE).tobytes())
+class StoreWriter:
+    """Fills a store block by block, in any order and from any number of processes.
+
+    A block is marked done only once it is on disk, so a killed run loses one block at most.
+    """
+
+    def __init__(self, folder: Path, media: Media, provenance: dict[str, Any]):
+        self._folder, self._media, self._provenance = folder, media, provenance
+        self._frames = int(media.lengths.sum())
+
+    def missing(self, shard: tuple[int, int] = (0, 1)) -> list[range]:
+        """The frames of each block of the i-th of n shares that is still to be written."""
+        starts = range(0, self._frames, FRAMES_A_BLOCK)[shard[0] :: shard[1]]
+        waiting = [start for start in starts if not (self._folder / "done" / str(start)).exists()]
+        # Sealing removes the marks, so this is asked after them.
+        waiting = [] if store_exists(self._folder) else waiting
+        return [range(start, min(start + FRAMES_A_BLOCK, self._frames)) for start in waiting]
+
+    def write(self, frames: range, features: np.ndarray) -> None:
+        if not np.all(np.abs(features) <= np.finfo(_DTYPE).max):
+            raise InputError(
+                "the embedder gave values that are not finite in float16; check its preset"
+            )
+        (self._folder / "done").mkdir(parents=True, exist_ok=True)
+        with os.fdopen(
+            os.open(self._folder / "features.f16", os.O_RDWR | os.O_CREAT, 0o666), "r+b"
+        ) as file:
+            file.seek(frames.start * features.shape[1] * _DTYPE.itemsize)
+            file.write(features.astype(_DTYPE).tobytes())
             file.flush()
-        os.fsync(file.fileno())
-    tables = {"media": media.to_arrays(), "protocols": protocols_to_arrays(protocols)}
-    for name, arrays in tables.items():
-        with atomic_write(folder / f"{name}.npz") as table:
-            np.savez(table, allow_pickle=False, **arrays)
-    record = {"format": FORMAT, "dimension": dimension, "provenance": provenance}
-    write_json(folder / "store.json", record)
+            os.fsync(file.fileno())
+        write_json(self._folder / "done" / str(frames.start), None)
+
+    def seal(self) -> bool:
+        """Marks the store as whole, if every block is there."""
+        with exclusive(self._folder):
+            if not store_exists(self._folder) and not self.missing():
+                with atomic_write(self._folder / "media.npz") as table:
+                    np.savez(table, allow_pickle=False, **self._media.to_arrays())
+                dimension = (self._folder / "features.f16").stat().st_size // (
+                    self._frames * _DTYPE.itemsize
+                )
+                record = {"format": FORMAT, "dimension": dimension, "provenance": self._provenance}
+                write_json(self._folder / "store.json", record)
+                shutil.rmtree(self._folder / "done", ignore_errors=True)
+        return store_exists(self._folder)

@@ -16,6 +16,8 @@ from marn_jax.faces.video import files_of, is_picture
 from marn_jax.reporting.attention import draw_attention, shown_frames
 from marn_jax.settings import DataSettings
 
+_SFACE_VALUES = 128
+
 
 @dataclass(frozen=True, eq=False)
 class FileTemplate:
@@ -67,7 +69,7 @@ class TemplateMaker:
         self, aggregator: str | Path = "sface", detector: str = "yunet", frame_step: int = 1
     ):
         self._aggregator, self._embedder = load_aggregator(aggregator), load_embedder("sface")
-        self._aggregator.require_embedder(self._embedder.identity)
+        self._aggregator.require_embedder(self._embedder.identity, _SFACE_VALUES)
         settings = DataSettings(detector=detector, frame_step=frame_step)
         self._reader = FaceReader(settings, self._embedder.crop_size, self._embedder)
 

@@ -66,6 +66,8 @@ def run_benchmark(experiment: Experiment, workdir: Path) -> str:
     """Scores our detectors and any prediction files. Returns the table."""
     settings, is_wider = experiment.detect, experiment.data.name == "wider_face"
     path = Path(experiment.data.path).expanduser()
+    if path.is_dir() and not is_wider:
+        path = path / "manifest.csv"
     if is_wider:
         root, truths = read_wider_truth(path)
     elif path.is_file():
@@ -108,7 +110,7 @@ def run_benchmark(experiment: Experiment, workdir: Path) -> str:
             curves[name][subset] = precision_recall(matches[subset.startswith("WIDER")], counted)
     results = {
         "dataset": {
-            "name": "wider_face" if is_wider else path.name,
+            "name": path.name if experiment.data.name == "folder" else experiment.data.name,
             "frames": len(frames),
             "partial": is_wider and len(frames) < _WIDER_PICTURES,
         },

@@ -11,11 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from marn_jax.devices import is_leader, shared_folder
 from marn_jax.errors import InputError
 from marn_jax.fields import as_sequence, build, flatten, overridden
 from marn_jax.files import exclusive, fingerprint, write_text
 from marn_jax.pipeline import workdir as workdirs
-from marn_jax.pipeline.data import Source
+from marn_jax.pipeline.data import Shard, Source
 from marn_jax.pipeline.stages import Run
 from marn_jax.reporting.results import Result, write_results
 from marn_jax.settings import Experiment, SweepSettings
@@ -46,13 +47,13 @@ def is_sweep(experiment: Experiment) -> bool:
     return experiment.sweep != SweepSettings()
 
 
-def run_sweep(experiment: Experiment, workdir: Path, shard: tuple[int, int] = (0, 1)) -> None:
+def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None) -> None:
     """Runs the i-th of n shares of the cells. Whichever share ends last writes the report."""
     cells = _cells(experiment, workdir)
-    mine = cells[shard[0] :: shard[1]]
-    if mine:
-        _ = mine[0].run.store  # Missing data is one error, not a failure of every cell.
-    with exclusive(workdir):
+    mine = cells[shard[0] :: shard[1]] if shard else cells
+    if mine and not mine[0].run.trains_embedder:
+        _ = mine[0].run.training_store  # Missing data is one error, not a failure of every cell.
+    with shared_folder(workdir):
         workdirs.record(workdir, experiment, {})
     for number, cell in enumerate(mine, 1):
         print(
@@ -65,6 +66,8 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: tuple[int, int] = (0
         except Exception as error:  # Whatever went wrong, the other cells can still run.
             write_text(cell.error_path, traceback.format_exc())
             print(f"  failed: {error}", file=sys.stderr)
+    if not is_leader():
+        return
     if all(cell.is_finished or cell.error_path.exists() for cell in cells):
         _report(cells, experiment, workdir)
     else:
@@ -74,7 +77,8 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: tuple[int, int] = (0
 
 
 def report_sweep(experiment: Experiment, workdir: Path) -> None:
-    _report(_cells(experiment, workdir), experiment, workdir)
+    if is_leader():
+        _report(_cells(experiment, workdir), experiment, workdir)
 
 
 def _report(cells: list[Cell], experiment: Experiment, workdir: Path) -> None:

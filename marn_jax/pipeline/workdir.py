@@ -41,11 +41,14 @@ def require_same(folder: Path, identity: dict[str, Any]) -> None:
 
 def record(folder: Path, experiment: Experiment, identity: dict[str, Any]) -> None:
     """Writes the config, and the first time also the software and devices."""
+    from marn_jax.devices import is_leader
+
     path = folder / "config.json"
     known = read_json(path, FORMAT) if path.is_file() else {"identity": identity, **_environment()}
     if bool(known["identity"]) != bool(identity):
         raise InputError(f"{folder} holds a single run; choose another --workdir for the sweep")
-    write_json(path, known | {"format": FORMAT, "config": asdict(experiment)})
+    if is_leader():
+        write_json(path, known | {"format": FORMAT, "config": asdict(experiment)})
 
 
 def _environment() -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from marn_jax.files import write_text
 from marn_jax.reporting.figures import label_axes, new_figure
+from marn_jax.reporting.published import DETECTORS
 from marn_jax.reporting.tables import Table, csv_text, markdown_text
 
 
@@ -20,6 +21,11 @@ def write_detection_report(
         [name, *(f"{100 * ap[s]:.1f}" if s in ap else "-" for s in subsets)]
         for name, ap in results["ap"].items()
     ]
+    if dataset["name"] == "wildest_faces":
+        rows += [
+            [f"{name} (published)", *(f"{ap[s]:.1f}" for s in subsets)]
+            for name, ap in DETECTORS.items()
+        ]
     table = Table(
         title, ["Detector", *subsets], [*rows, ["(faces)", *(f"{n:,}" for n in subsets.values())]]
     )

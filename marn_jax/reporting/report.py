@@ -11,6 +11,7 @@ from marn_jax.errors import require_choice
 from marn_jax.files import write_text
 from marn_jax.reporting.bootstrap import EVERYONE, Estimate, Measurement, measure_rows
 from marn_jax.reporting.figures import Curves, draw_curves, draw_modes
+from marn_jax.reporting.published import published_figures
 from marn_jax.reporting.results import Result
 from marn_jax.reporting.tables import Table, csv_text, markdown_text
 from marn_jax.settings import ReportSettings
@@ -21,10 +22,14 @@ _HEADINGS = {
     "accuracy": "Accuracy",
     "shot_accuracy": "Shot-level",
     "frame_accuracy": "Frame-level",
+    "image_accuracy": "Single frames",
     "rank1": "Rank-1",
     "rank5": "Rank-5",
     "tpir@1%": "TPIR@1%FPIR",
     "tar@1%": "TAR@1%FAR",
+    "tar@1e-4": "TAR@1e-4",
+    "tar@1e-5": "TAR@1e-5",
+    "tar@1e-6": "TAR@1e-6",
 }
 
 
@@ -59,6 +64,10 @@ def write_report(
     }
     setting = _setting(rows)
     note = f"{setting} Percentages with 95% bootstrap intervals over subjects."
+    for remark in dict.fromkeys(
+        n for results in rows.values() for r in results for n in r.about["notes"]
+    ):
+        note += f" {remark}"
     note += f" Missing, as failed or unfinished: {'; '.join(missing)}." if missing else ""
     main = [_main_table(protocol, each, rows, reference) for protocol, each in measured.items()]
     tables = main + [
@@ -118,7 +127,8 @@ def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
 
 def _shown(measurements: list[Measurement]) -> list[str]:
     present = {measurement.metric for measurement in measurements}
-    return [metric for metric in _HEADINGS if metric in present]
+    searches = "rank1" in present  # Their tables are wide enough; results.csv has the rest.
+    return [m for m in _HEADINGS if m in present and not (searches and m.startswith("tar@1e"))]
 
 
 def _main_table(
@@ -135,6 +145,18 @@ def _main_table(
         columns[_HEADINGS[metric]] = [
             _interval(found[row, metric].estimate if (row, metric) in found else None, metric)
             for row in leads
+        ]
+    published = [
+        published_figures(rows[row][0].about, rows[row][0].training["model"], protocol)
+        for row in leads
+    ]
+    if given := [metric for metric in metrics if any(metric in figures for figures in published)]:
+        heading = (
+            f"Published {' / '.join(_HEADINGS[metric] for metric in given)} (paper's embedder)"
+        )
+        columns[heading] = [
+            " / ".join(f"{figures[m]:g}" if m in figures else "-" for m in given)
+            for figures in published
         ]
     if len(leads) > 1:
         columns[f"{_HEADINGS[first]} minus {reference}"] = [

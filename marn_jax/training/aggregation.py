@@ -20,7 +20,7 @@ from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import TemplateBatch
 from marn_jax.settings import TrainSettings
 from marn_jax.training.loop import cosine_share, train
-from marn_jax.training.step import Objective, place, resolve_recipe, train_step
+from marn_jax.training.step import Objective, direction_of, place, resolve_recipe, train_step
 from marn_jax.training.validation import validator
 
 
@@ -77,7 +77,9 @@ class AggregatorTraining:
                 np.asarray(spread), len(self._sampler.subjects)
             )
         variables = replicate(variables)
-        start_optimizer = jax.jit(self._objective.direction().init, out_shardings=replicated())
+        start_optimizer = jax.jit(
+            direction_of(self._settings.optimizer).init, out_shardings=replicated()
+        )
         return {"variables": variables, "optimizer": start_optimizer(variables)}
 
     def batches(self, first: int) -> Iterator[Draw]:

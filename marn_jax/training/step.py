@@ -32,6 +32,15 @@ def resolve_recipe(
     return replace(settings, **{k: v for k, v in recipe.items() if getattr(settings, k) is None})
 
 
+def direction_of(optimizer: str) -> optax.GradientTransformation:
+    """An optimiser without its learning rate, and with PyTorch's defaults, as the papers use."""
+    return {
+        "adam": optax.scale_by_adam(),
+        "sgd": optax.trace(decay=0.9),
+        "rmsprop": optax.scale_by_rms(decay=0.99, eps_in_sqrt=False),
+    }[optimizer]
+
+
 @dataclass(frozen=True)
 class Objective:
     """All that shapes the compiled step. Rates are left out, so that trials share one program."""
@@ -41,13 +50,6 @@ class Objective:
     optimizer: str
     margin: float
     scale: float
-
-    def direction(self) -> optax.GradientTransformation:
-        return {
-            "adam": optax.scale_by_adam(),
-            "sgd": optax.trace(decay=0.9),
-            "rmsprop": optax.scale_by_rms(decay=0.99, eps_in_sqrt=False),
-        }[self.optimizer]
 
     def __call__(self, variables: dict[str, Any], draw: Draw) -> losses.Logged:
         pooled = [apply_module(self.module, variables, batch) for batch in draw.batches]
@@ -82,7 +84,9 @@ def train_step(
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """`rates` holds the learning rate, and the projection's."""
     gradients, logged = jax.grad(objective, has_aux=True)(learner["variables"], draw)
-    directions, optimizer = objective.direction().update(gradients, learner["optimizer"])
+    directions, optimizer = direction_of(objective.optimizer).update(
+        gradients, learner["optimizer"]
+    )
 
     def move(path: tuple[Any, ...], value: Array, direction: Array) -> Array:
         keys = [entry.key for entry in path]

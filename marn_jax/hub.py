@@ -1,0 +1,25 @@
+"""Files from Hugging Face."""
+
+from pathlib import Path
+
+from marn_jax.errors import InputError
+
+
+def download(
+    address: str, advice: str = "check the name, or download it and give its path"
+) -> Path:
+    """The local copy of "hf://owner/repository/file". A cached copy is used without asking the hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    parts = address.removeprefix("hf://").split("/", 2)
+    if len(parts) < 3:
+        raise InputError(f"{address} must name a file, as hf://owner/repository/file")
+    repository, filename = "/".join(parts[:2]), parts[2]
+    try:
+        cached = try_to_load_from_cache(repository, filename)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, filename))
+    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        raise InputError(
+            f"could not download {filename} from https://huggingface.co/{repository} "
+            f"({type(error).__name__}); {advice}"
+        ) from error
