@@ -247,7 +247,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             pool.shutdown(cancel_futures=True)
 
     def _cut(self, row: int) -> dict[str, Any]:
-        """Writes a medium's crops, each after its length, and then its tally; unless that exists."""
+        """Writes a medium's crops and then its tally, unless that exists."""
         if not self._tally_path(row).exists():
             tally = Tally()
             try:

@@ -91,7 +91,8 @@ def read_predictions(path: Path, frames: list[Frame]) -> list[np.ndarray]:
         for file in files:
             if (frame := by_stem.get(file.relative_to(path).with_suffix(""))) is None:
                 raise InputError(
-                    f"{file} is of no annotated picture; it should be named like {next(iter(by_stem))}.txt"
+                    f"{file} is of no annotated picture; "
+                    f"it should be named like {next(iter(by_stem))}.txt"
                 )
             for _, rows in _wider_blocks(file, 5):
                 found[frame] += list(

@@ -88,7 +88,8 @@ def by_pattern(root: Path, paths: list[Path], pattern: str) -> list[Medium]:
 def _compile(pattern: str) -> re.Pattern[str]:
     if "{subject}" not in pattern:
         raise InputError(
-            f"data.pattern {pattern!r} must hold {{subject}}, as in {{subject}}/{{clip}}/{{frame}}.jpg"
+            f"data.pattern {pattern!r} must hold {{subject}}, "
+            f"as in {{subject}}/{{clip}}/{{frame}}.jpg"
         )
     seen = set()
 

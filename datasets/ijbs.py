@@ -45,10 +45,10 @@ class Ijbs(FaceDataset):
         ):
             marked[subject, file].extend(numbers)
         media = []
-        for (subject, file), numbers in marked.items():
+        for (subject, file), values in marked.items():
             if not (path := self._locate(file)):
                 continue
-            rows, is_video = np.reshape(numbers, (-1, 5)), file.startswith("videos/")
+            rows, is_video = np.reshape(values, (-1, 5)), file.startswith("videos/")
             rows = rows[np.isfinite(rows[:, 0])] if is_video else rows
             marks = Marks(
                 *largest_of_each_frame(np.nan_to_num(rows[:, 0]) * is_video, corners(rows[:, 1:]))

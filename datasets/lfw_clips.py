@@ -110,7 +110,7 @@ class LfwPeople(LfwClips):
 
     simulated = False
     official_media = 9164
-    _photographs_a_person = None
+    _photographs_a_person: int | None = None
 
     def _media_of(self, path: Path, intruder: Path, split: str) -> list[Medium]:
         return [Medium(path.stem, path.parent.name, "still", (path,), split)]

@@ -27,14 +27,15 @@ def media_of_rows(rows: list[Row], path: Path) -> list[Medium]:
             "subject"
         ]:
             raise row.error(
-                f"subjects {first!r} and {row['subject']!r} differ only in case; make them equal or distinct"
+                f"subjects {first!r} and {row['subject']!r} differ only in case; "
+                "make them equal or distinct"
             )
         groups.setdefault((row["subject"], row["clip"] or row.path()), []).append(row)
     if not groups:
         raise InputError(f"{path} lists no media")
     return [
         _medium(f"{subject}:{name}", groups[subject, name])
-        for subject, name in sorted(groups, key=by_number)
+        for subject, name in sorted(groups, key=lambda key: by_number(":".join(key)))
     ]
 
 
@@ -47,7 +48,8 @@ def _medium(name: str, rows: list[Row]) -> Medium:
     for row in rows:
         if (row.path(), order(row)[0]) in seen:
             raise row.error(
-                f"{row.path()} is listed twice for {row['subject']}; remove one, or give each a frame"
+                f"{row.path()} is listed twice for {row['subject']}; remove one, "
+                "or give each a frame"
             )
         seen.add((row.path(), order(row)[0]))
         for column in ("split", "kind", "source"):

@@ -30,7 +30,8 @@ class MsCeleb(FaceDataset):
     VERSION = tfds.core.Version("1.0.0")
     signature = "*.tsv"
     instructions = (
-        "Microsoft has withdrawn it; if you hold a copy, give the folder with its one .tsv of faces "
+        "Microsoft has withdrawn it; if you hold a copy, "
+        "give the folder with its one .tsv of faces "
         "and a clean list, such as MS-Celeb-1M_clean_list.txt or the WashList that MARN used"
     )
     frames_a_record = 1
@@ -120,7 +121,8 @@ class MsCeleb(FaceDataset):
                 offset += len(line)
         if not groups:
             raise InputError(
-                f"{self._table} has none of the faces in {self._lists[0].name}; it needs seven columns"
+                f"{self._table} has none of the faces in {self._lists[0].name}; "
+                "it needs seven columns"
             )
         return groups
 

@@ -25,8 +25,10 @@ class Pasc(FaceDataset):
 
     VERSION = tfds.core.Version("1.0.0")
     instructions = (
-        "license it from the University of Notre Dame (cvrl.nd.edu/projects/data), and set data.path "
-        "to a folder that holds, at any depth, the videos and pasc_video_control.xml and _handheld.xml"
+        "license it from the University of Notre Dame (cvrl.nd.edu/projects/data), "
+        "and set data.path "
+        "to a folder that holds, at any depth, "
+        "the videos and pasc_video_control.xml and _handheld.xml"
     )
     official_media = 2802
 

@@ -50,7 +50,8 @@ class Recordio(FaceDataset):
                     continue
                 if picture.shape[:2] != self.crop_size:
                     raise InputError(
-                        f"{file.name} holds crops of {picture.shape[:2]}, and the embedder takes {self.crop_size}"
+                        f"{file.name} holds crops of {picture.shape[:2]}, "
+                        f"and the embedder takes {self.crop_size}"
                     )
                 yield encoded if encoded.startswith(b"\xff\xd8") else encode_jpeg(picture)
 
@@ -83,7 +84,7 @@ class Recordio(FaceDataset):
 
 
 def read_record(file: IO[bytes], offset: int) -> tuple[tuple[float, ...], bytes]:
-    """A record's labels and encoded picture. The writer cut it wherever it held the magic number."""
+    """A record's labels and encoded picture. It was cut wherever it held the magic number."""
     pieces, code = [], 1
     try:
         file.seek(offset)

@@ -32,7 +32,7 @@ class Umdfaces(FaceDataset):
     def list_media(self) -> list[Medium]:
         table = self.root / self.signature
         names = _BOX + (_POINTS if header_of(table) >= set(_POINTS) else ())
-        columns: Any = {"FILE": (1, slashes)} | {name: (None, float) for name in names}
+        columns: Any = {"FILE": (1, slashes)} | dict.fromkeys(names, (None, float))
         places, numbers = {}, array("f")
         for place, (file, *values) in enumerate(
             read_columns(table, columns, overrides=self.settings.columns)

@@ -70,7 +70,7 @@ def as_sequence(value: Any) -> list[Any]:
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested dictionaries as one, with keys such as "model.modes"."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= (
             flatten(value, f"{prefix}{key}.")

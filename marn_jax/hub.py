@@ -8,7 +8,7 @@ from marn_jax.errors import InputError
 def download(
     address: str, advice: str = "check the name, or download it and give its path"
 ) -> Path:
-    """The local copy of "hf://owner/repository/file". A cached copy is used without asking the hub."""
+    """The local copy of "hf://owner/repository/file". The cache is asked before the hub."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     parts = address.removeprefix("hf://").split("/", 2)

@@ -69,7 +69,7 @@ def weighted_sum(weights: Array, frames: Array, batch: TemplateBatch) -> Array:
 
 
 def identity_init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
-    return jnp.eye(*shape, dtype=dtype)
+    return jnp.eye(shape[0], shape[1], dtype=dtype)
 
 
 def projection(size: int, kernel_init: Any = identity_init) -> nn.Dense:

@@ -71,8 +71,10 @@ class Aggregator:
         differs = any(own.get(key) != embedder.get(key) for key in ("sha256", "preprocessing"))
         if dimension != self.dimension or (self.variables and differs and not unknown):
             raise InputError(
-                f"this {self.name} is for {self.dimension} values from the embedder {own['name']!r}, and "
-                f"these are {dimension} from another, {embedder['name']!r}; train an aggregator on them"
+                f"this {self.name} is for {self.dimension} values from the embedder "
+                f"{own['name']!r}, and "
+                f"these are {dimension} from another, {embedder['name']!r}; "
+                "train an aggregator on them"
             )
 
     def class_scores(self, templates: Sequence[Template]) -> np.ndarray:

@@ -49,7 +49,8 @@ class Invocation:
                 jax.distributed.initialize()
             except ValueError as error:
                 raise InputError(
-                    "--distributed found no Slurm, MPI or TPU cluster; give --coordinator and --host"
+                    "--distributed found no Slurm, MPI or TPU cluster; "
+                    "give --coordinator and --host"
                 ) from error
             return
         index, count = _share("--host", given.host or "")
@@ -58,7 +59,7 @@ class Invocation:
             count,
             index,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=given.coordinator,  # Not every interface, which is the default.
+            coordinator_bind_address=given.coordinator,  # The default is every interface.
         )
 
     def start(self) -> "Run":

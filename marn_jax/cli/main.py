@@ -38,10 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _define_flags() -> flags.FlagValues:
     defined = flags.FlagValues()
     for name, text in {
-        "config": "A config file, or a bundled config's name. Default: the workdir's, or quickstart.",
+        "config": "A file, or a bundled config's name. Default: the workdir's, or quickstart.",
         "workdir": "Where the run is kept. Default: runs/<config's name>.",
         "shard": "i/n: do only the i-th of n shares of the work, counting from 0.",
-        "coordinator": "ADDRESS:PORT of host 0, to run on several hosts outside Slurm or a TPU pod.",
+        "coordinator": "ADDRESS:PORT of host 0, for several hosts outside Slurm or a TPU pod.",
         "host": "i/n: which of the n hosts this is, with --coordinator.",
         "aggregator": "compare: a trained workdir. Default: sface, the bundled weights.",
         "detector": "compare, detect FILE: yunet (the default), mtcnn or mtcnn=FOLDER.",

@@ -117,7 +117,8 @@ def load_backbone(model: str | Path, preset: str | None) -> "Backbone":
 
     if model == "sface" or str(model).lower().endswith(".onnx"):
         raise InputError(
-            "an ONNX graph cannot be fine-tuned; set embedder.name to PyTorch or safetensors weights"
+            "an ONNX graph cannot be fine-tuned; "
+            "set embedder.name to PyTorch or safetensors weights"
         )
     path = _locate(model)
     if not path.is_dir():

@@ -1,5 +1,6 @@
 """SphereNet, IResNet and VGG-16. Each takes scaled `[n, H, W, 3]` and gives raw `[n, D]`."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         if self.has_variable("lowered", "kernel"):
-            kernel = self.get_variable("lowered", "kernel")
+            kernel: Array = self.get_variable("lowered", "kernel")
         else:
             kernel = self.param(
                 "kernel", self.kernel_init, (self.size, self.size, x.shape[-1], self.features)
@@ -135,7 +136,7 @@ class IResNet(Network):
 
 
 class Vgg(Network):
-    """VGG-16, the network of VGG-Face (Parkhi et al. 2015). Its embedding is the second dense layer."""
+    """VGG-16, as in VGG-Face (Parkhi et al. 2015). Its embedding is the second dense layer."""
 
     @nn.compact
     def __call__(self, x: Array, training: bool = False) -> Array:
@@ -156,7 +157,7 @@ class Vgg(Network):
 _SPHERE = {4: (0, 0, 0, 0), 10: (0, 1, 2, 0), 20: (1, 2, 4, 1), 36: (2, 4, 8, 2), 64: (3, 8, 16, 3)}
 _IRESNET = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 
-NETWORKS: dict[str, partial[Network]] = {
+NETWORKS: dict[str, Callable[..., Network]] = {
     **{f"sphere{depth}": partial(SphereNet, units) for depth, units in _SPHERE.items()},
     **{f"iresnet{depth}": partial(IResNet, units) for depth, units in _IRESNET.items()},
     **{

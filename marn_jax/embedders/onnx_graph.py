@@ -66,7 +66,7 @@ class Graph:
         return {name: jax.vmap(_channels_first)(values[name])[:, 0] for name in self.outputs}
 
     def embedding(self, weights: dict[str, Array], images: Array) -> Array:
-        """`[n, D]`: the first output, made raw again if a second gives its length, as AdaFace's does."""
+        """`[n, D]`: the first output, times its length if a second gives that, as in AdaFace."""
         first, *others = (
             value.reshape(len(images), -1) for value in self(weights, images).values()
         )

@@ -1,4 +1,4 @@
-"""Reads named tensors from safetensors and PyTorch files, without PyTorch and without running code."""
+"""Reads named tensors from safetensors and PyTorch files, without PyTorch or running code."""
 
 import io
 import pickle

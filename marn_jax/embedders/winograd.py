@@ -64,8 +64,8 @@ def convolve_tiles(
             for j in range(span)
         ]
     )
-    inputs = np.kron(inward, inward).astype(np.float32) @ patches.reshape(span**2, -1)
+    inputs = jnp.float32(np.kron(inward, inward)) @ patches.reshape(span**2, -1)
     products = multiply(inputs.reshape(span**2, -1, channels), kernel)
-    outputs = np.kron(outward, outward).astype(np.float32) @ products.reshape(span**2, -1)
+    outputs = jnp.float32(np.kron(outward, outward)) @ products.reshape(span**2, -1)
     outputs = outputs.reshape(tile, tile, count, down, across, -1).transpose(2, 3, 0, 4, 1, 5)
     return outputs.reshape(count, down * tile, across * tile, -1)[:, :height, :width]

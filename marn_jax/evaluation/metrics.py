@@ -94,7 +94,8 @@ def search(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: Array
     mates = np.asarray(probe_subjects)[..., None] == np.asarray(gallery_subjects)
     if scores.ndim != 2 or scores.shape != mates.shape:
         raise InputError(
-            f"scores must have shape [probes, gallery], {list(mates.shape)}, not {list(scores.shape)}"
+            f"scores must have shape [probes, gallery], {list(mates.shape)}, "
+            f"not {list(scores.shape)}"
         )
     mate_scores = scores.max(axis=1, where=mates, initial=-np.inf)
     ahead = np.count_nonzero((scores >= mate_scores[:, None]) & ~mates, axis=1)

@@ -48,7 +48,10 @@ class Outcome:
                 for name, fpir in FPIRS.items():
                     parts = zip(*self.open_set, strict=True)
                     rates = np.array(
-                        [_tpir(*part, weights, scored, fpir, self.spare_alarms) for part in parts]
+                        [
+                            _tpir(hits, alarms, weights, scored, fpir, self.spare_alarms)
+                            for hits, alarms in parts
+                        ]
                     )
                     measured[name] = np.nansum(rates, axis=0) / np.isfinite(rates).sum(axis=0)
         return measured

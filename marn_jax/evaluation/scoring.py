@@ -138,7 +138,7 @@ def identify(
         hits = [np.where(part.mated, part.hit_scores, np.nan) for part in parts]
         alarms = [np.where(part.mated, np.nan, part.best_other) for part in parts]
         open_set = np.array([hits, alarms])
-        fpirs = _RATES[_RATES >= min(1 / max(np.sum(~part.mated) for part in parts), 0.01)]
+        fpirs = _RATES[min(1 / max(np.sum(~part.mated) for part in parts), 0.01) <= _RATES]
         tpirs = [
             metrics.share_above(
                 p.hit_scores[p.mated],
@@ -158,7 +158,7 @@ def identify(
 
 
 def verify(protocol: Verification, media: Media, vectors: np.ndarray) -> Outcome:
-    """TAR at FAR, and accuracy over folds if there are any. A pair goes under its first template."""
+    """TAR at FAR, and accuracy if there are folds. A pair goes under its first template."""
     scores, same = pair_scores(vectors, protocol.pairs), protocol.same
     impostors, owners = scores[~same], protocol.templates.first_media
     if protocol.folds is None:  # Only genuine pairs need rows, and the others may be millions.

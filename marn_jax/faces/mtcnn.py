@@ -148,7 +148,7 @@ def _crop(integral: np.ndarray, boxes: np.ndarray, size: int) -> np.ndarray:
 def _on_crops(
     network: BatchedNetwork, size: int, integrals: list[np.ndarray], boxes: list[np.ndarray]
 ) -> list[tuple[np.ndarray, ...]]:
-    """Runs every frame's boxes through a network together; gives each frame its boxes and outputs."""
+    """Runs all frames' boxes through a network together; gives each its boxes and outputs."""
     kept, crops = [], []
     for integral, own in zip(integrals, boxes, strict=True):
         limit = np.tile(integral.shape[1::-1], 2) - 1

@@ -36,7 +36,8 @@ def find_weights(folder: Path, network: str) -> Path:
 def load_weights(path: Path, network: str) -> dict[str, np.ndarray]:
     """Checked weights, with inputs first and outputs last."""
     convolutions, dense, heads = _LAYERS[network]
-    kernels, width = {}, 3
+    kernels: dict[str, tuple[int, ...]] = {}
+    width = 3
     for number, (channels, size, _) in enumerate(convolutions, 1):
         kernels[f"conv{number}"], width = (channels, width, size, size), channels
     if dense:

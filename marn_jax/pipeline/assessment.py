@@ -5,6 +5,7 @@ from dataclasses import asdict
 from marn_jax.aggregators.trained import Aggregator
 from marn_jax.errors import InputError, require_choice
 from marn_jax.evaluation.conventions import CONVENTIONS
+from marn_jax.evaluation.outcome import Outcome
 from marn_jax.evaluation.robustness import robustness_curves
 from marn_jax.evaluation.scoring import Scorer
 from marn_jax.features.derived import IDENTIFICATIONS, derive_protocols
@@ -37,7 +38,8 @@ class Assessment:
         self, aggregator: Aggregator, training: dict[str, object], notes: list[str]
     ) -> Result:
         convention, own = CONVENTIONS[self._settings.convention], self._stores[""]
-        outcomes, robustness, collapsed = {}, {}, False
+        outcomes: dict[str, Outcome] = {}
+        robustness, collapsed = {}, False
         for prefix, store in self._stores.items():
             aggregator.require_embedder(store.provenance["embedder"], store.dimension)
             scorer = Scorer(aggregator, store, convention)
@@ -69,7 +71,9 @@ class Assessment:
             protocols = derive_protocols(store.media, split, closed_set, wanted)
         if not protocols:
             raise InputError(
-                f"too few subjects in the {split} split of {store.provenance['dataset']['name']}; it needs "
-                "two, each with templates from two sources, of the kinds that evaluate.protocols asks for"
+                f"too few subjects in the {split} split of "
+                f"{store.provenance['dataset']['name']}; it needs "
+                "two, each with templates from two sources, "
+                "of the kinds that evaluate.protocols asks for"
             )
         return protocols

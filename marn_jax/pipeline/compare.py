@@ -50,7 +50,8 @@ class Comparison:
                 side.other_tracks
             )
             lines.append(
-                f"{side.path}: {side.frames_used} frame(s) used, {side.frames_left_out} without the face{others}"
+                f"{side.path}: {side.frames_used} frame(s) used, "
+                f"{side.frames_left_out} without the face{others}"
             )
         return "\n".join(lines)
 

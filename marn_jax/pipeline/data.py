@@ -30,7 +30,9 @@ _QUICKSTART = Path(__file__).parents[1] / "datasets" / "quickstart.npz"
 def other_data(entry: str, own: DataSettings) -> DataSettings:
     """A further dataset, named as "name=path", or as "name" where it shares the path."""
     name, _, path = entry.partition("=")
-    return DataSettings(name, path or own.path, detector=own.detector, frame_step=own.frame_step)
+    return DataSettings(
+        name, path or own.path, detector=own.detector, align=own.align, frame_step=own.frame_step
+    )
 
 
 class Pictures:

@@ -26,7 +26,7 @@ class Method:
         return {"name": self.name} | options_of(self.name, self.module)
 
     def identity(self, experiment: Experiment) -> dict[str, Any]:
-        """All of the config that decides its weights. Data is identified by content, not by path."""
+        """All of the config that decides its weights. Data is known by content, not by path."""
         train = resolve_recipe(experiment.train, self.module, experiment.data.closed_set)
         return {
             "model": self.model,

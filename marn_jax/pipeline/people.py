@@ -32,13 +32,15 @@ def overlap_notes(
         if training is None:
             if about["dataset"].startswith("lfw") and dataset.get("people_from_lfw"):
                 notes.append(
-                    f"{name} was trained on people from LFW, who overlap those of {dataset['name']}."
+                    f"{name} was trained on people from LFW, "
+                    f"who overlap those of {dataset['name']}."
                 )
         elif store is not training and (
             shared := _names(training, ("train", "validation")) & _names(store, ("test",))
         ):
             notes.append(
-                f"The training people overlap the test: {len(shared)} are also in {dataset['name']}."
+                "The training people overlap the test: "
+                f"{len(shared)} are also in {dataset['name']}."
             )
     return notes
 

@@ -54,7 +54,8 @@ class Run:
             elif source.store and is_leader():
                 frames, dimension = source.store.features.shape
                 print(
-                    f"{source.store.provenance['dataset']['name']}: {frames:,} features of {dimension} values"
+                    f"{source.store.provenance['dataset']['name']}: "
+                    f"{frames:,} features of {dimension} values"
                 )
 
     def train(self) -> None:

@@ -119,7 +119,9 @@ def _cells(experiment: Experiment, workdir: Path) -> list[Cell]:
             f"the sweep has {count:,} cells; sweep.grid must give from 1 to {MOST_CELLS:,}"
         )
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    rows = [(name, {"model.name": name}, {}) for name in experiment.baselines]
+    rows: list[tuple[str, dict[str, Any], dict[str, Any]]] = [
+        (name, {"model.name": name}, {}) for name in experiment.baselines
+    ]
     for variant, changes in (sweep.variants or {"": {}}).items():
         if not isinstance(changes, Mapping):
             raise InputError(f"sweep.variants[{variant!r}] must map fields to values")

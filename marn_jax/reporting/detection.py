@@ -16,7 +16,8 @@ def write_detection_report(
 ) -> str:
     """`curves` is by detector and then by subset. Returns the table for the terminal."""
     dataset, subsets = results["dataset"], results["faces"]
-    title = f"AP (%) on {dataset['name']}{' (partial)' * dataset['partial']}, {dataset['frames']:,} frames"
+    partial = " (partial)" * dataset["partial"]
+    title = f"AP (%) on {dataset['name']}{partial}, {dataset['frames']:,} frames"
     rows = [
         [name, *(f"{100 * ap[s]:.1f}" if s in ap else "-" for s in subsets)]
         for name, ap in results["ap"].items()

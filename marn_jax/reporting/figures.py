@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -55,7 +56,10 @@ def draw_curves(path: Path, title: str, panels: dict[str, Curves], reference: st
                 x = seeds[0][0]
                 y = np.mean([np.interp(x, *curve) for curve in seeds], axis=0)
                 index = rows.index(row)
-                style = {"color": f"C{index % 10}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
+                style: dict[str, Any] = {
+                    "color": f"C{index % 10}",
+                    "linestyle": ("-", "--", ":")[index // 10 % 3],
+                }
                 style = {"color": "black", "linewidth": 2} if row == reference else style
                 [lines[row]] = axes.plot(x, 100 * y, marker="." if len(x) < 12 else "", **style)
             label_axes(axes, *_AXES[name])

@@ -193,7 +193,10 @@ def _breakdowns(protocol: str, measurements: list[Measurement]) -> list[Table]:
 
 
 def _csv(measured: dict[str, list[Measurement]]) -> str:
-    header = "protocol method column group metric value low high difference difference_low difference_high seeds seed_sd"
+    header = (
+        "protocol method column group metric value low high "
+        "difference difference_low difference_high seeds seed_sd"
+    )
     lines = [
         [
             *(protocol, m.row, *m.group, m.metric, *astuple(m.estimate)),

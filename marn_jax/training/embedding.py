@@ -120,8 +120,10 @@ class EmbedderTraining:
                 variables, pixels, True, mutable=["batch_stats"]
             )
             # Each device scores the whole batch against its own share of the classes.
-            whole = jax.lax.with_sharding_constraint((embeddings, labels), replicated())
-            loss, (state, logged) = self._loss(trained["head"], learner["head_state"], *whole, step)
+            whole = jax.lax.with_sharding_constraint(embeddings, replicated())
+            loss, (state, logged) = self._loss(
+                trained["head"], learner["head_state"], whole, labels, step
+            )
             return loss, (statistics, state, logged)
 
         trained = {"network": learner["variables"]["params"], "head": learner["head"]}

@@ -15,7 +15,7 @@ Logged = tuple[Array, dict[str, Array]]
 
 
 def triplet_loss(vectors: Array, sources: Array, margin: float) -> Logged:
-    """MARN's loss (section 4.3): `[|a - p|^2 - |a - n|^2 + margin]+`, over the non-zero triplets."""
+    """MARN's loss (section 4.3): `[|a - p|^2 - |a - n|^2 + margin]+`, where that is not zero."""
     positive, negative = _pairs(sources)
     squares = jnp.sum(vectors**2, axis=-1)
     distances = squares[:, :, None, None] + squares - 2 * _products(vectors)

@@ -1,0 +1,41 @@
+# Each target makes .venv and installs what it needs, from PyPI alone.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements.txt --constraint tests/constraints.txt
+ACCELERATOR := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo '[cuda]')
+
+.PHONY: run test bench wheel
+
+run: .venv/run.installed
+	$(BIN)/python launch.py run
+
+test: .venv/dev.installed wheel
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p marn_jax
+	$(BIN)/lint-imports
+	JAX_PLATFORMS=cpu $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+
+bench: .venv/bench.installed
+	$(BIN)/python -m benchmarks.speed $(ROWS)
+
+# Builds the wheel, and runs it away from the checkout on the packages of .venv.
+wheel: .venv/run.installed
+	rm -rf build dist
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(BIN)/python -m pip install --quiet --no-deps --target build/installed dist/*.whl
+	cd build && PYTHONPATH=installed MARN_CACHE=cache installed/bin/marn run \
+		--config.baselines=avg_pool --config.train.steps=2 >/dev/null
+	cd build && PYTHONPATH=installed ../$(BIN)/python -c \
+		"import marn_jax as m; assert 'installed' in m.__file__; m.load_aggregator('sface')"
+
+.venv/run.installed: pyproject.toml requirements.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.$(ACCELERATOR)'
+	touch $@
+
+# facenet-pytorch's own pins conflict with ours.
+.venv/dev.installed .venv/bench.installed: .venv/%.installed: .venv/run.installed
+	$(PIP) --editable '.[$*]'
+	$(PIP) --no-deps facenet-pytorch
+	touch $@

@@ -1,0 +1,19 @@
+"""MARN's Table 1 on LFW-Clips: K from 1 to 16, growing with K and at K=4's size.
+
+marn sweep --config=ablate_modes [--config.data.path=LFW]
+"""
+
+from ml_collections import ConfigDict
+
+from marn_jax.configs import default
+
+
+def get_config() -> ConfigDict:
+    config = default.get_config()
+    config.data.name = "lfw_clips"
+    config.model.name = "marn"
+    config.sweep.variants = {"growing": {}, "matched": {"model.match_modes": 4}}
+    config.sweep.grid = {"model.modes": (1, 2, 4, 8, 16)}
+    config.sweep.seeds = (0, 1, 2)
+    config.report.reference = "growing, modes=4"
+    return config

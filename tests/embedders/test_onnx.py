@@ -1,0 +1,175 @@
+"""The importer against ONNX Runtime."""
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+from onnx.helper import make_node
+
+from benchmarks.peers import onnx_runtime
+from marn_jax import InputError, load_embedder
+from marn_jax.embedders.onnx_graph import import_graph
+from marn_jax.embedders.published import SFACE
+from marn_jax.faces.stills import read_still
+from tests.support import onnx_model, unit
+
+RNG = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+def step(operator, *inputs, to="y", **attributes):
+    return make_node(operator, list(inputs), [to], **attributes)
+
+
+NORM = {"g": floats(6), "b": floats(6), "m": floats(6), "v": floats(6) ** 2 + 0.5}
+CASES = {
+    "strided, uneven padding": (
+        [step("Conv", "x", "w", "b", strides=[2, 1], pads=[0, 1, 2, 1])],
+        {"w": floats(6, 3, 3, 2), "b": floats(6)},
+    ),
+    "same padding": (
+        [step("Conv", "x", "w", strides=[2, 2], auto_pad="SAME_LOWER")],
+        {"w": floats(4, 3, 3, 3)},
+    ),
+    "dilated depthwise": (
+        [step("Conv", "x", "w", group=3, dilations=[2, 1], strides=[2, 2], pads=[2, 1, 2, 1])],
+        {"w": floats(3, 1, 3, 3)},
+    ),
+    "depth multiplier": ([step("Conv", "x", "w", group=3)], {"w": floats(6, 1, 3, 3)}),
+    "strided pointwise": ([step("Conv", "x", "w", strides=[2, 2])], {"w": floats(5, 3, 1, 1)}),
+    "winograd": (
+        [step("Conv", "x", "a", to="t"), step("Conv", "t", "w", pads=[1] * 4)],
+        {"a": floats(64, 3, 1, 1), "w": floats(64, 64, 3, 3) / 50},
+    ),
+    "folded norm": (
+        [step("Conv", "x", "w", "b", to="t"), step("BatchNormalization", "t", *NORM)],
+        {"w": floats(6, 3, 3, 3)} | NORM,
+    ),
+    "norm beside a shortcut": (
+        [
+            step("Conv", "x", "w", to="t"),
+            step("BatchNormalization", "t", *NORM, to="n"),
+            step("Add", "n", "t"),
+        ],
+        {"w": floats(6, 3, 3, 3)} | NORM,
+    ),
+    "max pool, rounded up": (
+        [step("MaxPool", "x", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)],
+        {},
+    ),
+    "average pool": (
+        [step("AveragePool", "x", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1)],
+        {},
+    ),
+    "average with padding": (
+        [step("AveragePool", "x", kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)],
+        {},
+    ),
+    "squeeze and excite": (
+        [
+            step("GlobalAveragePool", "x", to="p"),
+            step("HardSigmoid", "p", to="s"),
+            step("Mul", "x", "s", to="t"),
+            step("PRelu", "t", "a"),
+        ],
+        {"a": floats(3, 1, 1)},
+    ),
+    "activations": (
+        [
+            step("HardSwish", "x", to="a"),
+            step("LeakyRelu", "a", to="b", alpha=0.3),
+            step("Tanh", "b", to="c"),
+            step("Clip", "c", "", "top"),
+        ],
+        {"top": np.float32(0.5)},
+    ),
+    "enlarge and join": (
+        [step("Concat", "x", "x", to="t", axis=1), step("Resize", "t", "", "s")],
+        {"s": np.array([1, 1, 2, 3], np.float32)},
+    ),
+    "pad, slice and turn": (
+        [
+            step("Pad", "x", "p", to="a"),
+            step("Slice", "a", "from", "to", "axis", to="b"),
+            step("Transpose", "b", perm=[0, 2, 3, 1]),
+        ],
+        {
+            "p": np.array([0, 0, 1, 0, 0, 1, 0, 2]),
+            "from": np.array([1]),
+            "to": np.array([-1]),
+            "axis": np.array([2]),
+        },
+    ),
+    "computed shape": (
+        [
+            step("Shape", "x", to="s"),
+            step("Gather", "s", "zero", to="n"),
+            step("Unsqueeze", "n", "first", to="u"),
+            step("Concat", "u", "rest", to="c", axis=0),
+            step("Reshape", "x", "c", to="f"),
+            step("Gemm", "f", "w", "b", to="e", transB=1, alpha=0.5),
+            step("ReduceL2", "e", "rest", to="l"),
+            step("Div", "e", "l"),
+        ],
+        {
+            "zero": np.array(0),
+            "first": np.array([0]),
+            "rest": np.array([-1]),
+            "w": floats(6, 270),
+            "b": floats(6),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("case", list(CASES))
+def test_operators_match_onnx_runtime(case, tmp_path):
+    path, images = (
+        onnx_model(tmp_path / "m.onnx", *CASES[case], shape=(1, 3, 10, 9)),
+        floats(3, 10, 9, 3),
+    )
+    session, graph = onnxruntime.InferenceSession(path), import_graph(path, "float32")
+    expected = [session.run(None, {"x": image.transpose(2, 0, 1)[None]})[0][0] for image in images]
+    np.testing.assert_allclose(
+        jax.jit(graph)(graph.weights, images)["y"], expected, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_bad_models_are_named(tmp_path):
+    odd = onnx_model(tmp_path / "odd.onnx", [step("Erf", "x", to="t"), step("Softplus", "t")], {})
+    plain = onnx_model(tmp_path / "plain.onnx", [step("Flatten", "x")], {})
+    (tmp_path / "cut.onnx").write_bytes(plain.read_bytes()[:30])
+    for path, preset, message in (
+        (odd, "insightface", "odd.onnx uses ONNX operators that are not supported: Erf, Softplus"),
+        (tmp_path / "cut.onnx", "insightface", "cut.onnx is not a readable"),
+        (plain, None, "needs a preset"),
+        (plain, "sphereface", "takes crops of"),
+    ):
+        with pytest.raises(InputError, match=message):
+            load_embedder(path, preset)
+
+
+def test_presets_flipping_and_any_number_of_crops(tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", [step("Flatten", "x")], {})
+    crops = RNG.integers(0, 256, (19, 112, 112, 3), np.uint8)
+    pixels = (crops[..., ::-1].transpose(0, 3, 1, 2) - 127.5) / 127.5
+    embedder = load_embedder(path, "adaface", flip=True)
+    for count in (0, 1, 19):
+        expected = (pixels + pixels[..., ::-1]).reshape(19, -1)[:count] / 2
+        np.testing.assert_allclose(embedder.embed(crops[:count]), expected, atol=1e-6)
+    with pytest.raises(InputError, match=r"uint8 RGB of shape \[n, 112, 112, 3\]"):
+        embedder.embed(crops / 255)
+
+
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("bfloat16", 0.999)])
+def test_sface_matches_onnx_runtime(photographs, precision, least):
+    crops = np.stack([read_still(files[0])[69:181, 69:181] for files in photographs[:8]])
+    ours, theirs = (
+        load_embedder("sface", precision=precision).embed(crops),
+        onnx_runtime(SFACE.locate(), True)(crops),
+    )
+    assert np.vecdot(unit(ours), unit(theirs)).min() >= least
+    np.testing.assert_allclose(*np.linalg.norm([ours, theirs], axis=2), rtol=0.01)

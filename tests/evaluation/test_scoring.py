@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from marn_jax import metrics
+from marn_jax.evaluation import scoring
+from marn_jax.evaluation.outcome import load_outcomes, save_outcomes
+from marn_jax.features.media import Media
+from marn_jax.features.protocols import Classification, Identification, Templates, Verification
+from tests.support import unit
+
+PEOPLE, PROBES = 20, 200
+SUBJECTS = np.arange(PEOPLE + PROBES) % PEOPLE
+NAMES = np.arange(len(SUBJECTS)).astype(str)
+MEDIA = Media(
+    NAMES,
+    np.arange(len(NAMES)) + 1,
+    SUBJECTS.astype(str),
+    NAMES,
+    NAMES,
+    NAMES,
+    {"odd": (SUBJECTS % 2).astype(str)},
+)
+SEARCH = Identification(
+    Templates.of(range(PEOPLE, len(NAMES)), True),
+    Templates.of(range(PEOPLE), False),
+    np.arange(PEOPLE) % 2,
+)
+_rng = np.random.default_rng(0)
+VECTORS = unit(_rng.normal(size=(PEOPLE, 12))[SUBJECTS] + 0.8 * _rng.normal(size=(len(NAMES), 12)))
+
+
+def by_the_public_metrics(rows):
+    table, sought, enrolled = (
+        VECTORS[PEOPLE:][rows] @ VECTORS[:PEOPLE].T,
+        SUBJECTS[PEOPLE:][rows],
+        SUBJECTS[:PEOPLE],
+    )
+    mates = sought[:, None] == enrolled
+    halves = [metrics.tpir_at_fpir(table[:, h::2], sought, enrolled[h::2], 0.1) for h in (0, 1)]
+    return {
+        "rank1": metrics.cmc(table, sought, enrolled)[0],
+        "tpir@10%": np.mean(halves),
+        "tar@1%": metrics.tar_at_far(table[mates], table[~mates], 0.01),
+    }
+
+
+@pytest.mark.parametrize("block", [1 << 22, 60])
+def test_identification_equals_the_public_metrics_in_blocks_of_any_size(block, monkeypatch):
+    monkeypatch.setattr(scoring, "_SCORES_A_BLOCK", block)
+    found = scoring.identify(SEARCH, MEDIA, VECTORS[PEOPLE:], VECTORS[:PEOPLE]).metrics()
+    expected = by_the_public_metrics(slice(None))
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_weights_act_as_repeated_probes_and_survive_saving(tmp_path):
+    save_outcomes(
+        tmp_path / "o.npz",
+        {"a/b": scoring.identify(SEARCH, MEDIA, VECTORS[PEOPLE:], VECTORS[:PEOPLE])},
+    )
+    counts = np.random.default_rng(1).integers(0, 4, PROBES)
+    measured = load_outcomes(tmp_path / "o.npz")["a/b"].measure(counts[None])
+    expected = by_the_public_metrics(np.repeat(np.arange(PROBES), counts))
+    for name in ("rank1", "tpir@10%"):
+        assert measured[name][0] == pytest.approx(expected[name])
+
+
+def test_an_empty_probe_stays_and_misses_even_when_all_else_is_negative():
+    gallery, probes = np.eye(PEOPLE), np.eye(PEOPLE)[SUBJECTS[PEOPLE:]] - 2
+    probes[:50] = 0
+    found = scoring.identify(SEARCH, MEDIA, probes, gallery).metrics()
+    assert (found["rank1"], found["rank10"]) == (0.75, 0.75)
+
+
+def test_templates_of_one_source_are_never_compared():
+    sources = NAMES.copy()
+    sources[PEOPLE] = sources[1]  # The first probe shares its video with the second person.
+    probes = np.eye(PEOPLE)[SUBJECTS[PEOPLE:]]
+    probes[0, 1] = 5
+    for media, right in ((MEDIA, 0), (replace(MEDIA, sources=sources), 1)):
+        assert (
+            scoring.identify(SEARCH, media, probes, np.eye(PEOPLE)).shares["rank1"][0, 0] == right
+        )
+
+
+@pytest.mark.parametrize("table", [1 << 27, 1000])
+def test_pair_scores_are_dot_products(table, monkeypatch):
+    monkeypatch.setattr(scoring, "_SCORES_A_TABLE", table)
+    pairs, vectors = np.random.default_rng(2).integers(0, 150, (3000, 2)), VECTORS.copy()
+    vectors[7] = 0
+    expected = np.where((pairs == 7).any(axis=1), -np.inf, np.vecdot(*vectors[pairs.T]))
+    np.testing.assert_allclose(scoring.pair_scores(vectors, pairs), expected, atol=1e-12)
+    same = np.equal(*SUBJECTS[pairs.T])
+    found = scoring.verify(
+        Verification(Templates.of(range(len(NAMES)), True), pairs, same), MEDIA, vectors
+    )
+    assert found.metrics()["tar@1%"] == pytest.approx(
+        metrics.tar_at_far(expected[same], expected[~same], 0.01)
+    )
+
+
+def test_frame_level_accuracy_weighs_shots_by_length():
+    scores = np.array([[1, 0], [1, 0], [1, 0.0]])  # Right, wrong, and a person it does not know.
+    found = scoring.classify(
+        Classification(Templates.of([0, 1, 2], True)), MEDIA, scores, ["0", "1"]
+    ).metrics()
+    assert found == pytest.approx({"shot_accuracy": 1 / 3, "frame_accuracy": 1 / 6})
