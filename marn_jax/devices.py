@@ -1,7 +1,9 @@
 """One mesh with one `data` axis: batches are split along it, and everything else is replicated."""
 
+import ctypes
 import itertools
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
@@ -22,6 +24,18 @@ _A_WEEK_IN_MILLISECONDS = 7 * 24 * 3600 * 1000
 def usable_cores() -> int:
     """The cores that this process may use, which a scheduler may have limited."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks instead of returning them to the system.
+
+    On a CPU, XLA takes its working memory anew for every call, and faulting those pages in
+    is a third of a training step. This affects the whole process, so only commands call it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 @cache

@@ -38,6 +38,8 @@ class AggregatorModule(nn.Module):
     votes: ClassVar[bool] = False  # Whether a classifier on top decides frame by frame.
     # Whether it crosses frames only through the batch's methods, and so can take chunks.
     takes_chunks: ClassVar[bool] = False
+    # Whether training gives it `batch.references`, and starts it on a large batch to fit them.
+    uses_references: ClassVar[bool] = False
 
     def __call__(self, batch: TemplateBatch) -> Pooled:
         raise NotImplementedError

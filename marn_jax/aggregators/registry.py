@@ -15,6 +15,7 @@ from marn_jax.aggregators.avg_pool import (
 from marn_jax.aggregators.contract import AggregatorModule
 from marn_jax.aggregators.lstm import BiLstm, Lstm, OneLayerLstm
 from marn_jax.aggregators.marn import Marn
+from marn_jax.aggregators.marn_plus import MarnPlus
 from marn_jax.aggregators.multicolumn import Multicolumn
 from marn_jax.aggregators.nan import Nan
 from marn_jax.aggregators.proxy_fusion import ProxyFusion
@@ -37,6 +38,7 @@ AGGREGATORS: dict[str, type[AggregatorModule]] = {
     "multicolumn": Multicolumn,
     "proxy_fusion": ProxyFusion,
     "marn": Marn,
+    "marn_plus": MarnPlus,
 }
 _BUILT_IN = frozenset(AGGREGATORS)
 

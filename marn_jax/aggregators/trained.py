@@ -19,7 +19,7 @@ from marn_jax.devices import join_rows, own_rows, replicate, replicated
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
 from marn_jax.features.npz import OWN_EMBEDDER, check_frames
-from marn_jax.features.templates import Template, TemplateBatch, pad_templates
+from marn_jax.features.templates import Template, TemplateBatch, pad_templates, unit_rows
 from marn_jax.files import read_json, write_json
 from marn_jax.hub import download
 from marn_jax.weights import load_tree, save_tree
@@ -56,10 +56,10 @@ class Aggregator:
         if pooled.attention is None:
             raise InputError(f"{self.name} does not weigh frames; choose a method with attention")
         vectors, attention = jax.device_get(pooled[:2])
-        return _unit_rows(vectors)[0], attention[0, : len(template)].copy()
+        return unit_rows(vectors)[0], attention[0, : len(template)].copy()
 
     def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray:
-        return _unit_rows(self._vectors(templates))
+        return unit_rows(self._vectors(templates))
 
     def require_embedder(self, embedder: dict[str, Any], dimension: int) -> None:
         """Refuses another network's features, on which trained weights give silent nonsense.
@@ -199,8 +199,3 @@ def _apply(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Po
 def _padded_length(length: int) -> int:
     """1, 8, 64, and powers of two from there."""
     return next((n for n in (1, 8, 64) if length <= n), 1 << (length - 1).bit_length())
-
-
-def _unit_rows(vectors: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.where(lengths > 0, lengths, 1)

@@ -33,7 +33,7 @@ class Invocation:
         config, given = self.flags.config, self.flags.workdir
         workdir = Path(given or Path("runs", Path(config or default).stem)).expanduser()
         experiment = load_experiment(config, workdir if given else None, self.overrides, default)
-        _cache_compilations()
+        _set_up_jax()
         if self.flags.distributed or self.flags.coordinator:
             self._join_hosts()
         return experiment, workdir
@@ -79,9 +79,12 @@ def _share(flag: str, text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
-def _cache_compilations() -> None:
+def _set_up_jax() -> None:
     import jax
 
+    from marn_jax.devices import keep_freed_memory
+
+    keep_freed_memory()
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -145,7 +148,7 @@ def compare(call: Invocation) -> None:
     """A B: the similarity of two videos, pictures or folders of frames."""
     if len(call.operands) != 2 or call.overrides:
         raise InputError("compare takes two files and no config: marn compare A B")
-    _cache_compilations()
+    _set_up_jax()
     from marn_jax.pipeline.compare import TemplateMaker
 
     given = call.flags
@@ -159,7 +162,7 @@ def compare(call: Invocation) -> None:
 def detect(call: Invocation) -> None:
     """FILE...: print detections as CSV. With a config of true boxes: score detectors' AP."""
     if call.operands:
-        _cache_compilations()
+        _set_up_jax()
         from marn_jax.pipeline.detect import detection_lines
 
         lines = detection_lines(

@@ -12,7 +12,6 @@ import numpy as np
 
 from marn_jax.embedders.batches import BatchedNetwork
 from marn_jax.embedders.convolution import resolve_precision
-from marn_jax.embedders.onnx_graph import import_graph
 from marn_jax.embedders.preprocessing import PRESETS, Preprocessing, preset_named
 from marn_jax.embedders.published import SFACE
 from marn_jax.errors import InputError
@@ -145,6 +144,8 @@ def _locate(model: str | Path) -> Path:
 
 
 def _onnx(path: Path, preprocessing: Preprocessing, precision: str) -> tuple[Forward, Any]:
+    from marn_jax.embedders.onnx_graph import import_graph
+
     graph, size = import_graph(path, precision), (preprocessing.height, preprocessing.width)
     if all(graph.input_size) and graph.input_size != size:
         raise InputError(

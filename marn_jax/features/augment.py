@@ -62,6 +62,6 @@ def _intrude(
 
 AUGMENTATIONS: dict[str, tuple[Callable[..., Frames], float]] = {
     "lengths": (_shorten, 0.25),
-    "wrong_person": (_intrude, 0.2),
+    "wrong_person": (_intrude, 0.1),
     "stalls": (_stall, 0.25),
 }

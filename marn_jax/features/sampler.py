@@ -1,6 +1,6 @@
 """Training batches of subjects x templates x frames, each a function of the seed and the step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from marn_jax.errors import InputError
 from marn_jax.features.augment import augment
 from marn_jax.features.media import group_rows
 from marn_jax.features.store import FeatureStore
-from marn_jax.features.templates import TemplateBatch
+from marn_jax.features.templates import TemplateBatch, unit_rows
 
 _FRAMES_A_STILL_SET = 8
 
@@ -37,6 +37,7 @@ class Sampler:
         stills: int,
         frames: int,
         augmentations: tuple[str, ...] = (),
+        references: bool = False,
     ):
         media = store.media
         self._store, self._seed, self._augmentations = store, seed, augmentations
@@ -48,8 +49,10 @@ class Sampler:
                 "so that training, validation and test get two each"
             )
         self._batch_subjects = min(subjects, len(self.subjects))
-        self.pairable_subjects = sum(
-            np.ptp(media.source_ids[rows[group]]) > 0 for group in group_rows(classes)
+        people = [rows[group] for group in group_rows(classes)]
+        self.pairable_subjects = sum(np.ptp(media.source_ids[own]) > 0 for own in people)
+        self._references = (
+            np.stack([_reference(store, own) for own in people]) if references else None
         )
         is_video = media.is_video[rows]
         if not is_video.any():
@@ -60,7 +63,7 @@ class Sampler:
                 video,
                 count,
                 min(longest, int(media.lengths[rows[is_video == video]].max())),
-                [rows[group][is_video[group] == video] for group in group_rows(classes)],
+                [own[media.is_video[own] == video] for own in people],
             )
             for video, count, longest in (
                 (True, templates, frames),
@@ -69,18 +72,18 @@ class Sampler:
             if count and (is_video == video).any()
         ]
 
-    def draw(self, step: int) -> Draw:
+    def draw(self, step: int, subjects: int = 0, augmented: bool = True) -> Draw:
         """Every host draws the same batch, and reads only its own rows of it."""
         rng = np.random.default_rng([self._seed, step])
-        media = self._store.media
-        classes = rng.choice(len(self.subjects), self._batch_subjects, replace=False)
+        media, size = self._store.media, min(subjects or self._batch_subjects, len(self.subjects))
+        classes = rng.choice(len(self.subjects), size, replace=False)
         batches, sources = [], []
         for is_video, count, frames, media_of in self._kinds:
             chosen = np.stack([_choose(media_of[subject], count, rng) for subject in classes])
             lengths = np.where(chosen < 0, 0, media.lengths[chosen]).ravel()
             rows = media.offsets[chosen].reshape(-1, 1) + _spread(lengths, frames, rng)
             lengths = np.minimum(lengths, frames)
-            if is_video:
+            if is_video and augmented:
                 rows, lengths = augment(rows, lengths, count, self._augmentations, rng)
             own = own_rows(len(rows))
             spare = max(own.stop - len(rows), 0)
@@ -89,9 +92,23 @@ class Sampler:
                 np.pad(lengths, (0, spare))[own],
             )
             real = np.arange(frames) < lengths[:, None]
-            batches.append(TemplateBatch.of(self._store.features[rows * real], lengths, is_video))
+            batch = TemplateBatch.of(self._store.features[rows * real], lengths, is_video)
+            if self._references is not None:
+                owners = np.pad(classes.repeat(count), (0, spare))[own]
+                batch = replace(batch, references=self._references[owners])
+            batches.append(batch)
             sources.append(np.where(chosen < 0, -1, media.source_ids[chosen]))
         return Draw(batches, sources, classes)
+
+
+def _reference(store: FeatureStore, rows: np.ndarray) -> np.ndarray:
+    """The unit mean of a subject's stills if there are any, else of a sample of its clips."""
+    stills = rows[~store.media.is_video[rows]]
+    means = []
+    for row in stills if len(stills) else rows:
+        frames = store.frames(row)
+        means.append(unit_rows(frames[:: len(frames) // 32 + 1].astype(np.float32)).mean(axis=0))
+    return unit_rows(np.mean(means, axis=0))
 
 
 def _choose(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

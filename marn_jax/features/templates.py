@@ -36,6 +36,8 @@ class TemplateBatch:
     lengths: Any  # [B]: frames in the whole template.
     offsets: Any  # [B]: how many of them came before this chunk.
     is_video: bool = field(metadata={"static": True})  # A batch is all videos or all stills.
+    # [B, D], in training only: the mean direction of each template's subject.
+    references: Any = None
 
     @classmethod
     def of(
@@ -97,3 +99,9 @@ def pad_templates(
     return TemplateBatch(
         features, mask, starts, ends, lengths, np.full_like(lengths, offset), is_video
     )
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Scales the last axis to length 1, on the host. Zero stays zero."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)

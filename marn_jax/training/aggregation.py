@@ -23,6 +23,8 @@ from marn_jax.training.loop import cosine_share, train
 from marn_jax.training.step import Objective, direction_of, place, resolve_recipe, train_step
 from marn_jax.training.validation import validator
 
+_SUBJECTS_TO_FIT_ON = 1024
+
 
 class AggregatorTraining:
     """One method on one store. Constructing it checks everything, and writes nothing."""
@@ -55,6 +57,7 @@ class AggregatorTraining:
             stills=settings.stills,
             frames=settings.frames,
             augmentations=settings.augment,
+            references=module.uses_references,
         )
         if settings.loss != "classification":
             self._require_pairs()
@@ -70,7 +73,8 @@ class AggregatorTraining:
         return self._aggregator(best.variables, {"step": best.step, "validation": best.score})
 
     def start(self) -> dict[str, Any]:
-        first = place(self._sampler.draw(0)).batches[0]
+        subjects = _SUBJECTS_TO_FIT_ON * self._untrained.module.uses_references
+        first = place(self._sampler.draw(0, subjects, augmented=False)).batches[0]
         variables, spread = _initialise(self._untrained.module, self._seed, first)
         if self._settings.loss == "classification":
             variables["classifier"] = new_classifier(

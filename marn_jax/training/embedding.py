@@ -17,6 +17,7 @@ from marn_jax.evaluation import metrics
 from marn_jax.evaluation.scoring import pair_scores
 from marn_jax.features.media import group_rows
 from marn_jax.features.protocols import Verification
+from marn_jax.features.templates import unit_rows
 from marn_jax.settings import BackboneSettings
 from marn_jax.training.loop import cosine_share, train
 from marn_jax.training.margins import USUAL_MARGINS, MarginLoss
@@ -154,8 +155,7 @@ class EmbedderTraining:
         for block in np.resize(frames, (-(-len(frames) // batch), batch)):
             crops = np.stack([read(frame) for frame in block[own_rows(batch)]])
             blocks.append(np.asarray(self._forward(variables, join_rows(crops))))
-        vectors = np.concatenate(blocks)[: len(frames)]
-        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+        return unit_rows(np.concatenate(blocks)[: len(frames)])
 
 
 def _sharding(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.sharding.NamedSharding:

@@ -106,9 +106,9 @@ def test_rows_have_unit_length_and_survive_saving(name, tmp_path):
 )
 def test_chunks_give_the_whole_templates_result(name):
     # One video ends exactly where a chunk does, and another runs across two borders.
-    model, template = disturbed(name), Template([frames(16), frames(45), frames(9)])
-    whole = run(model.module, model.variables, batch_of([template] * 5, 80))
-    pieces = pool_in_chunks(model.module, model.variables, template, 16, SIZE)
+    model, template = disturbed(name), Template([frames(64), frames(140), frames(9)])
+    whole = run(model.module, model.variables, batch_of([template], 256))
+    pieces = pool_in_chunks(model.module, model.variables, template, 64, SIZE)
     np.testing.assert_allclose(pieces.vectors[0], whole.vectors[0], atol=3e-5)
     if whole.attention is not None:
         np.testing.assert_allclose(pieces.attention[0], whole.attention[0], atol=1e-5)
