@@ -1,8 +1,6 @@
 """Every aggregator on LFW-Clips, with the same features, batches and number of steps.
 
 marn sweep --config=compare_methods [--config.data.path=LFW]
-marn sweep --config=compare_methods --config.evaluate.split=validation --workdir=runs/trials \
-    --config.sweep.variants=... # see tune_rivals
 """
 
 from typing import Any
@@ -33,6 +31,19 @@ TRIALS: list[tuple[str, int, dict[str, Any]]] = [
 ]
 
 
+# The trial that scored best on validation people in tune_rivals.
+WINNERS = {
+    "projected_mean": 5,
+    "lstm": 2,
+    "quality_pool": 0,
+    "attentive_pool": 5,
+    "nan": 0,
+    "multicolumn": 1,
+    "proxy_fusion": 5,
+    "marn": 5,
+}
+
+
 def trial(rate: float, number: int) -> dict[str, Any]:
     loss, multiple, rest = TRIALS[number]
     return {"loss": loss, "learning_rate": round(rate * multiple, 6), **rest}
@@ -42,4 +53,13 @@ def get_config() -> ConfigDict:
     config = default.get_config()
     config.data.name = "lfw_clips"
     config.train.update(subjects=96, templates=2, checkpoint_every=300)
+    config.baselines = ("avg_pool", "avg_pool_raw")
+    config.evaluate.protocols = ("clip_to_still", "clip_to_clip", "set_as_clip_to_still")
+    config.evaluate.also = ("lfw_clips_unseen",)
+    config.sweep.seeds = (0, 1, 2)
+    config.sweep.variants = {
+        name: {"model.name": name, "train": trial(RATES[name], number)}
+        for name, number in WINNERS.items()
+    } | {"marn_plus": {}}
+    config.report.reference = "marn_plus"
     return config

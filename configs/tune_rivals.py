@@ -12,7 +12,7 @@ from marn_jax.configs.compare_methods import RATES, TRIALS, trial
 def get_config() -> ConfigDict:
     config = compare_methods.get_config()
     config.baselines = ()
-    config.evaluate.update(split="validation", also=())
+    config.evaluate.update(split="validation", protocols=(), also=())
     config.sweep.seeds = (0,)
     config.report.reference = ""
     config.sweep.variants = {

@@ -95,7 +95,8 @@ class Aggregator:
 
     @property
     def parameter_count(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.variables.get("params", {})))
+        """Of all that was learned or fitted, a classifier included."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.variables))
 
     def save(self, folder: Path) -> None:
         save_tree(folder / "aggregator.safetensors", self.variables)

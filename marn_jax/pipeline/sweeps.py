@@ -49,7 +49,7 @@ def is_sweep(experiment: Experiment) -> bool:
 
 def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None) -> None:
     """Runs the i-th of n shares of the cells. Whichever share ends last writes the report."""
-    cells = _cells(experiment, workdir)
+    cells = cells_of(experiment, workdir)
     mine = cells[shard[0] :: shard[1]] if shard else cells
     if mine and not mine[0].run.trains_embedder:
         _ = mine[0].run.training_store  # Missing data is one error, not a failure of every cell.
@@ -78,7 +78,7 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
 
 def report_sweep(experiment: Experiment, workdir: Path) -> None:
     if is_leader():
-        _report(_cells(experiment, workdir), experiment, workdir)
+        _report(cells_of(experiment, workdir), experiment, workdir)
 
 
 def _report(cells: list[Cell], experiment: Experiment, workdir: Path) -> None:
@@ -108,7 +108,7 @@ def _report(cells: list[Cell], experiment: Experiment, workdir: Path) -> None:
         print(write_report(workdir / "report", rows, experiment.report, modes, missing))
 
 
-def _cells(experiment: Experiment, workdir: Path) -> list[Cell]:
+def cells_of(experiment: Experiment, workdir: Path) -> list[Cell]:
     """Every cell, checked. The baselines join as rows of their own, outside the grid."""
     sweep, sources = experiment.sweep, cache(Source)
     grid = {field: as_sequence(values) for field, values in flatten(sweep.grid).items()}

@@ -12,7 +12,7 @@ from marn_jax.files import write_text
 from marn_jax.reporting.bootstrap import EVERYONE, Estimate, Measurement, measure_rows
 from marn_jax.reporting.figures import Curves, draw_curves, draw_modes
 from marn_jax.reporting.published import published_figures
-from marn_jax.reporting.results import Result
+from marn_jax.reporting.results import Result, all_notes
 from marn_jax.reporting.tables import Table, csv_text, markdown_text
 from marn_jax.settings import ReportSettings
 
@@ -64,10 +64,7 @@ def write_report(
     }
     setting = _setting(rows)
     note = f"{setting} Percentages with 95% bootstrap intervals over subjects."
-    for remark in dict.fromkeys(
-        n for results in rows.values() for r in results for n in r.about["notes"]
-    ):
-        note += f" {remark}"
+    note = " ".join([note, *all_notes(rows)])
     note += f" Missing, as failed or unfinished: {'; '.join(missing)}." if missing else ""
     main = [_main_table(protocol, each, rows, reference) for protocol, each in measured.items()]
     tables = main + [

@@ -68,4 +68,10 @@ def write_results(workdir: Path, rows: dict[str, list[Result]]) -> None:
             for protocol, metrics in every.items()
         }
         methods[label] = {"protocols": means, "runs": runs}
-    write_json(workdir / "results.json", {"format": FORMAT, **shared, "methods": methods})
+    whole = shared | {"notes": all_notes(rows), "methods": methods}
+    write_json(workdir / "results.json", {"format": FORMAT} | whole)
+
+
+def all_notes(rows: dict[str, list[Result]]) -> list[str]:
+    notes = (note for results in rows.values() for r in results for note in r.about["notes"])
+    return list(dict.fromkeys(notes))

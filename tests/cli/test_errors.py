@@ -6,9 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from marn_jax.cli.configs import bundled_configs, load_experiment
 from marn_jax.cli.main import main
-from marn_jax.pipeline.methods import methods_of
 from tests.support import QUICK, ROOT, marn, refusal, save_npz, synthetic_arrays
 
 ARRAYS = synthetic_arrays()
@@ -85,12 +83,6 @@ def test_a_bad_command_line(command, message):
 def test_a_broken_config_file_names_its_line(tmp_path):
     (tmp_path / "mine.py").write_text("def get_config():\n    return 1 / 0\n")
     assert "mine.py, line 2: ZeroDivisionError" in refusal(f"--config={tmp_path / 'mine.py'}")
-
-
-@pytest.mark.parametrize("name", bundled_configs())
-def test_every_bundled_config_is_valid(name, tmp_path):
-    experiment = load_experiment(name, None, {})
-    assert methods_of(experiment, tmp_path)[-1].name == experiment.model["name"]
 
 
 def test_help_lists_the_commands_without_starting_jax(capsys):

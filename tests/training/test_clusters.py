@@ -93,9 +93,8 @@ def test_kills_a_full_disk_and_a_rival_process_change_no_bit(fields, undisturbed
     finish(process, code=-signal.SIGKILL)
 
     # No file may grow past 6 kB: records fit, weights do not.
-    limited = launch(
-        command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
-    )
+    limited = launch(command)
+    resource.prlimit(limited.pid, resource.RLIMIT_FSIZE, (6000, 6000))
     [output] = finish(limited, code=1)
     assert output.splitlines()[-1].startswith("error: ")
     assert not (tmp_path / "aggregator.json").exists()

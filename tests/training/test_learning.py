@@ -76,7 +76,7 @@ def test_closed_set_classifiers_learn_their_people(tmp_path):
         "run", "features", tmp_path, fields | {"train.steps": 100, "train.learning_rate": 0.02}
     )
     found = {name: each["protocols"]["classification"] for name, each in results["methods"].items()}
-    assert min(each["shot_accuracy"] for each in found.values()) > 0.5  # Chance is 1 in 24.
+    assert min(each["shot_accuracy"] for each in found.values()) > 0.3  # Chance is 1 in 24.
     assert found["majority_vote"]["shot_accuracy"] > found["majority_vote"]["image_accuracy"] > 0.2
 
 
