@@ -75,7 +75,8 @@ def measure(row: Row, peak: float) -> None:
         median = statistics.median(seconds)
         share = f"{row.flops / median / peak:4.0%} of ceiling" if row.flops else ""
         print(
-            f"  {name:34}{row.items / median:13,.1f} {row.unit}/s  spread {np.ptp(seconds) / median:3.0%}"
+            f"  {name:34}{row.items / median:13,.1f} {row.unit}/s  spread "
+            f"{np.ptp(seconds) / median:3.0%}"
             f"  ours {median / statistics.median(times[ours]):5.2f}x"
             f"  first call {first[name]:5.1f} s  +{memory[name]:5.0f} MB  {share}",
             flush=True,
@@ -95,7 +96,8 @@ def run_row(name: str) -> None:
 def describe_machine() -> None:
     precision = resolve_precision("auto")
     print(
-        f"{jax.devices()[0].device_kind} ({platform.machine()}, {usable_cores()} cores), JAX {jax.__version__}; "
+        f"{jax.devices()[0].device_kind} ({platform.machine()}, {usable_cores()} cores), "
+        f"JAX {jax.__version__}; "
         f"ceiling {ceiling(precision) / 1e9:,.0f} GFLOP/s in {precision}"
     )
 

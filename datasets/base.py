@@ -30,6 +30,7 @@ from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol, digest
 from marn_jax.files import (
     atomic_write,
+    bucket_path,
     cache_folder,
     exclusive,
     file_stamp,
@@ -82,7 +83,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             )
         self.key = f"{self.name}-{fingerprint(self._describe())}"
         self.folder = cache_folder() / "prepared" / self.key
-        super().__init__(data_dir=self.folder, file_format="array_record")
+        super().__init__(
+            data_dir=bucket_path("prepared", self.key) or self.folder, file_format="array_record"
+        )
 
     @abc.abstractmethod
     def list_media(self) -> list[Medium]:
@@ -121,6 +124,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         """A protocol file in the root, in `meta_data` below it, or just above it."""
         folders = (self.root, self.root / "meta_data", self.root.parent)
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+    def is_prepared(self) -> bool:
+        return (self.folder / "tallies.json").exists() and super().is_prepared()
 
     def prepare(self, shard: tuple[int, int] = (0, 1)) -> bool:
         """Cuts the i-th of n shares. Once all are cut, packs them and returns true."""
@@ -205,9 +211,12 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         return islice(frames, first - starts[record], None)
 
     def read_crops(self, first: int = 0) -> Iterator[np.ndarray]:
-        return map(self.decode, self.read_jpegs(first))
+        return map(self._decode, self.read_jpegs(first))
 
-    def decode(self, jpeg: bytes) -> np.ndarray:
+    def read_crop(self, frame: int) -> np.ndarray:
+        return next(self.read_crops(frame))
+
+    def _decode(self, jpeg: bytes) -> np.ndarray:
         return decode_jpeg(jpeg)[:, self._columns]
 
     def frame_weights(self) -> np.ndarray | None:
@@ -223,7 +232,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             for tally in self.tallies
             for start in range(0, tally.frames, self.frames_a_record)
         ]
-        return self.as_data_source(split="media"), np.cumsum([0, *sizes])
+        # Read afresh, since another process may have packed it after this builder was made.
+        source = tfds.builder_from_directory(self.data_dir).as_data_source(split="media")
+        return source, np.cumsum([0, *sizes])
 
     def _describe(self) -> dict[str, Any]:
         def content(medium: Medium) -> dict[str, Any]:

@@ -17,6 +17,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("MARN_CACHE") or "~/.cache/marn-jax").expanduser()
 
 
+def bucket_path(*parts: str) -> str | None:
+    """A place below `MARN_BUCKET`, such as gs://bucket/marn, for what TFDS and Orbax write."""
+    root = os.environ.get("MARN_BUCKET", "").rstrip("/")
+    return "/".join([root, *parts]) if root else None
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

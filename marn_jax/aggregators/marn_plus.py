@@ -101,7 +101,7 @@ class MarnPlus(AggregatorModule):
         )
 
     def _log_length(self, name: str, vectors: Array, batch: TemplateBatch) -> Array:
-        """`[B, T, 1]`, standardised on the training data, so that an embedder's scale is nothing."""
+        """`[B, T, 1]`, standardised on the training data, so that any embedder's scale suits."""
         squares = jnp.sum(vectors**2, axis=-1)
         real = batch.mask & (squares > 0)
         logs = jnp.log(jnp.where(real, squares, 1)) / 2

@@ -31,6 +31,10 @@ class Invocation:
         if self.operands:
             raise InputError(f"unexpected argument {self.operands[0]!r}; see marn --help")
         config, given = self.flags.config, self.flags.workdir
+        if "://" in (given or ""):
+            raise InputError(
+                "--workdir must be a folder; set MARN_BUCKET for checkpoints in a bucket"
+            )
         workdir = Path(given or Path("runs", Path(config or default).stem)).expanduser()
         experiment = load_experiment(config, workdir if given else None, self.overrides, default)
         _set_up_jax()

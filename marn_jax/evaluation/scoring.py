@@ -114,6 +114,7 @@ def identify(
         rows, block = probe_rows[start : start + step], probes[start : start + step]
         scores = (block @ distinct.T)[:, columns]
         apart = media.source_ids[rows, None] != media.source_ids[gallery_rows]
+        apart |= not protocol.sources_apart
         scores[~apart | empty | ~block.any(axis=1, keepdims=True)] = -np.inf
         sought = media.subject_ids[rows]
         searches.append([metrics.search(scores[:, view], sought, enrolled[view]) for view in views])

@@ -71,4 +71,5 @@ def _identification(
         Templates.of(probes, as_video),
         Templates.of(gallery, gallery_kind == "video"),
         parts=np.arange(len(gallery)) % 2,
+        sources_apart=True,
     )

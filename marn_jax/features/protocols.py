@@ -66,6 +66,8 @@ class Identification:
     probes: Templates
     gallery: Templates
     parts: np.ndarray  # [gallery]
+    # Whether templates of one source are never compared. An official list is scored as it stands.
+    sources_apart: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,4 +79,4 @@ class BackboneRun:
         pictures.prepare()
         dataset = pictures.dataset
         media = with_splits(dataset.media(), self._experiment.seed, dataset.settings.closed_set)
-        return Stills(media, lambda frame: next(dataset.read_crops(frame)))
+        return Stills(media, dataset.read_crop)

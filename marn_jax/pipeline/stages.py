@@ -238,9 +238,7 @@ class Run:
             weights = {
                 each.name: each.attention(frames) for each in aggregators if each.has_attention
             }
-            crops = [
-                next(pictures.dataset.read_crops(first + i)) for i in shown_frames(len(frames))
-            ]
+            crops = [pictures.dataset.read_crop(first + i) for i in shown_frames(len(frames))]
             clips.append((crops, weights))
         if clips and is_leader():
             draw_attention(path, clips)

@@ -64,7 +64,8 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
             cell.run.evaluate()
             cell.error_path.unlink(missing_ok=True)
         except Exception as error:  # Whatever went wrong, the other cells can still run.
-            write_text(cell.error_path, traceback.format_exc())
+            if is_leader():
+                write_text(cell.error_path, traceback.format_exc())
             print(f"  failed: {error}", file=sys.stderr)
     if not is_leader():
         return

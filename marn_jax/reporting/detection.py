@@ -48,6 +48,6 @@ def write_detection_report(
             for name, own in curves.items():
                 axes.plot(*own[subset], label=f"{name} ({100 * results['ap'][name][subset]:.1f})")
             label_axes(axes, "recall", "precision")
-            axes.legend(loc="lower left", frameon=False)
+            axes.legend(loc="best", frameon=False)
         figure.suptitle(title)
     return f"{table.plain()}\n{note}\nTables and figures: {folder}"

@@ -88,4 +88,5 @@ def label_axes(axes: Axes, x: str, y: str, logarithmic: bool = False) -> None:
     if logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.locator_params("x", numticks=5)
         axes.minorticks_off()

@@ -1,5 +1,6 @@
 """Training state on disk. The only module that knows Orbax."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 from orbax.checkpoint import v1 as orbax
 
+from marn_jax.devices import is_leader, wait_for_hosts
 from marn_jax.errors import InputError
+from marn_jax.files import bucket_path, write_text
 
 
 class Checkpoints:
@@ -30,12 +33,16 @@ class Checkpoints:
 @contextmanager
 def open_checkpoints(folder: Path) -> Iterator[Checkpoints]:
     """Keeps the latest checkpoint only."""
-    with orbax.training.Checkpointer(
-        folder.resolve(),
+    checkpointer = orbax.training.Checkpointer(
+        _location(folder),
         preservation_policy=orbax.training.preservation_policies.LatestN(1),
         cleanup_tmp_directories=True,
-    ) as checkpointer:
+    )
+    try:
         yield Checkpoints(checkpointer)
+    finally:
+        with _failing_clearly("write", checkpointer.directory):  # A failed save is raised again.
+            checkpointer.close()
 
 
 @contextmanager
@@ -46,3 +53,13 @@ def _failing_clearly(verb: str, folder: Any) -> Iterator[None]:
     except ValueError as error:
         advice = "free some space and run again" if verb == "write" else "delete it to start afresh"
         raise InputError(f"cannot {verb} {folder} ({str(error)[:60]}...); {advice}") from error
+
+
+def _location(folder: Path) -> str:
+    """`folder`, or the place in the bucket that a file beside it names for good."""
+    pointer = folder.with_suffix(".txt")
+    remote = bucket_path("checkpoints", uuid.uuid4().hex)
+    if remote and is_leader() and not (pointer.exists() or folder.exists()):
+        write_text(pointer, remote)
+    wait_for_hosts()
+    return pointer.read_text() if pointer.exists() else str(folder.resolve())

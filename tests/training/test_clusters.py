@@ -6,10 +6,13 @@ import signal
 import socket
 import time
 
+import cv2
 import numpy as np
 import pytest
 
 from marn_jax import load_aggregator
+from marn_jax.pipeline.data import Source
+from marn_jax.settings import DataSettings, EmbedderSettings
 from tests.support import QUICK, arguments, finish, launch, logged, marn, save_npz, synthetic_arrays
 
 STEPS = 60
@@ -83,6 +86,45 @@ def test_two_hosts_stop_together_and_give_one_hosts_result(fields, undisturbed, 
     assert "Rank-1" in leader
     assert "Rank-1" not in follower
     assert_close(tmp_path, undisturbed)
+
+
+def test_two_hosts_prepare_embed_and_train_a_split_classifier(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for person, look in enumerate(rng.uniform(0, 200, (10, 6, 6, 3))):
+        (tmp_path / f"tree/{person}").mkdir(parents=True)
+        for take in range(3):
+            cv2.imwrite(
+                str(tmp_path / f"tree/{person}/{take}.png"),
+                (look + rng.uniform(0, 55, look.shape)).astype(np.uint8),
+            )
+    backbone = {
+        "name": "sphere4",
+        "width": 0.05,
+        "dimension": 8,
+        "steps": 10,
+        "batch": 4,
+        "learning_rate": 0.001,
+    }
+    fields = {f"backbone.{name}": value for name, value in backbone.items()}
+    fields |= {
+        "data.path": tmp_path / "tree",
+        "data.cropped": True,
+        "data.align": False,
+        "embedder.precision": "float32",
+    }
+    monkeypatch.setenv("MARN_BUCKET", str(tmp_path / "bucket"))
+    finish(*two_hosts(arguments("embed", "folder", tmp_path / "two", fields)))
+    assert {path.name for path in (tmp_path / "bucket").iterdir()} == {"prepared", "checkpoints"}
+    marn("embed", "folder", tmp_path / "one", fields)
+    assert logged(tmp_path / "two/embedder") == pytest.approx(
+        logged(tmp_path / "one/embedder"), rel=1e-3
+    )
+    data = DataSettings("folder", str(tmp_path / "tree"), cropped=True, align=False)
+    stores = [
+        Source(data, EmbedderSettings(str(tmp_path / name), precision="float32")).store
+        for name in ("one", "two")
+    ]
+    np.testing.assert_allclose(stores[0].features, stores[1].features, atol=0.02)
 
 
 def test_kills_a_full_disk_and_a_rival_process_change_no_bit(fields, undisturbed, tmp_path):
