@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -90,7 +91,13 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
             if not any(cells) or list(map(_column_name, cells)) == header:
                 continue
             row = Row(
-                path, lines.line_num, {k: v for k, v in zip(header, cells, strict=False) if k}
+                path,
+                lines.line_num,
+                {
+                    k: v if k == "path" else _plain(v)
+                    for k, v in zip(header, cells, strict=False)
+                    if k
+                },
             )
             if any(cells[len(header) :]):
                 raise row.error(
@@ -123,3 +130,8 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[Any, l
 def _column_name(cell: str) -> str:
     name = re.sub(r"[\s_-]+", "_", cell.strip().lower())
     return _ALIASES.get(name, name)
+
+
+def _plain(text: str) -> str:
+    """One spelling of what looks the same, so that a no-break space does not make a new person."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())

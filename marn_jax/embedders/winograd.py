@@ -4,7 +4,7 @@ A tile of m x m outputs takes (m + 2)^2 products instead of 9 m^2, and they form
 products. m = 4 saves most, but magnifies rounding too much for bfloat16, which uses m = 2.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,21 +51,21 @@ def convolve_tiles(
     padded = jnp.pad(
         images, ((0, 0), (1, down * tile - height + 1), (1, across * tile - width + 1), (0, 0))
     )
-    padded = lax.optimization_barrier(padded)
-    patches = jnp.stack(
-        [
-            lax.slice(
-                padded,
-                (0, i, j, 0),
-                (count, i + (down - 1) * tile + 1, j + (across - 1) * tile + 1, channels),
-                (1, tile, tile, 1),
-            )
-            for i in range(span)
-            for j in range(span)
-        ]
-    )
-    inputs = jnp.float32(np.kron(inward, inward)) @ patches.reshape(span**2, -1)
+
+    def shifted(x: Array, axis: int, tiles: int) -> list[Array]:
+        """The i-th row or column of every tile, for each i."""
+        return [lax.slice_in_dim(x, i, i + (tiles - 1) * tile + 1, tile, axis) for i in range(span)]
+
+    rows = _mix(inward, shifted(lax.optimization_barrier(padded), 1, down), 0)
+    inputs = _mix(inward, shifted(rows, 3, across), 1)  # [span, span, n, down, across, in]
     products = multiply(inputs.reshape(span**2, -1, channels), kernel)
-    outputs = jnp.float32(np.kron(outward, outward)) @ products.reshape(span**2, -1)
-    outputs = outputs.reshape(tile, tile, count, down, across, -1).transpose(2, 3, 0, 4, 1, 5)
+    products = products.reshape(span, span, count, down, across, -1)
+    columns = _mix(outward, [products[:, j] for j in range(span)], 4)
+    outputs = _mix(outward, list(columns), 2)  # [n, down, tile, across, tile, out]
     return outputs.reshape(count, down * tile, across * tile, -1)[:, :height, :width]
+
+
+def _mix(matrix: Sequence[Sequence[int]], parts: list[Array], axis: int) -> Array:
+    """A small sparse matrix times `parts`, as sums, stacked along `axis` and computed once."""
+    sums = [sum(c * part for c, part in zip(row, parts, strict=True) if c) for row in matrix]
+    return lax.optimization_barrier(jnp.stack(sums, axis))

@@ -128,7 +128,7 @@ def test_patterns_group_frames_in_order_of_number(tmp_path):
     ]
 
 
-cells = st.text('ab é,;"|', min_size=1).filter(lambda text: text == text.strip())
+cells = st.text('ab é,;"|', min_size=1).filter(lambda text: text == " ".join(text.split()))
 
 
 @given(
@@ -154,7 +154,7 @@ def test_a_table_reads_the_same_however_it_was_saved(
 def test_a_manifests_rows_join_into_clips(tmp_path):
     (tmp_path / "m.csv").write_text(
         "path;subject;frame;x;y;w;h;clip;Age group\n"
-        "v.mp4;a;7;1,5;2;3;4;;old\nv.mp4;a;3;0;0;3;4;;old\nv.mp4;b;3;9;9;1;1;;young\n"
+        "v.mp4;a\u00a0;7;1,5;2;3;4;;old\nv.mp4;a;3;0;0;3;4;;old\nv.mp4;b;3;9;9;1;1;;young\n"
         "f\\10.png;b;;;;;;walk;young\nf\\9.png;b;;;;;;walk;young\ns.png;b;;;;;;;\n"
     )
     first, still, second, walk = read_manifest(tmp_path / "m.csv")

@@ -78,9 +78,10 @@ def test_templates_of_one_source_are_never_compared():
     sources[PEOPLE] = sources[1]  # The first probe shares its video with the second person.
     probes = np.eye(PEOPLE)[SUBJECTS[PEOPLE:]]
     probes[0, 1] = 5
-    for media, right in ((MEDIA, 0), (replace(MEDIA, sources=sources), 1)):
+    for apart in (False, True):
+        protocol, media = replace(SEARCH, sources_apart=apart), replace(MEDIA, sources=sources)
         assert (
-            scoring.identify(SEARCH, media, probes, np.eye(PEOPLE)).shares["rank1"][0, 0] == right
+            scoring.identify(protocol, media, probes, np.eye(PEOPLE)).shares["rank1"][0, 0] == apart
         )
 
 
