@@ -12,17 +12,33 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.rows import ROWS, Row
+from benchmarks.embedder_rows import embedder_step, resnet, sface
+from benchmarks.marn_rows import aggregate, marn_step
+from benchmarks.pipeline_rows import pairs, video
+from benchmarks.row import Row
 from marn_jax.devices import keep_freed_memory, usable_cores
 from marn_jax.embedders.convolution import matmul, resolve_precision
 from marn_jax.errors import InputError, require_choice
 
+ROWS: dict[str, Callable[[], Row]] = {
+    "sface": sface,
+    "sphere64": partial(resnet, "sphere64"),
+    "iresnet50": partial(resnet, "iresnet50"),
+    "aggregate": aggregate,
+    "marn_step_1": partial(marn_step, 1),
+    "marn_step_4": partial(marn_step, 4),
+    "embedder_step": embedder_step,
+    "pairs": pairs,
+    "video_yunet": partial(video, "yunet"),
+    "video_mtcnn": partial(video, "mtcnn"),
+}
 _STATUS = Path("/proc/self/status")
 
 

@@ -90,7 +90,7 @@ class Ijbs(FaceDataset):
         shared = sum(
             row in probes for gallery in self._galleries("surveillance") for [row] in gallery
         )
-        note = f"{shared} surveillance gallery templates are listed as probes too, and find themselves."
+        note = f"{shared} surveillance gallery templates are probes too, and find themselves."
         return [note] if shared else []
 
     def _locate(self, file: str) -> Path | None:

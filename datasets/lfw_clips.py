@@ -24,7 +24,7 @@ class LfwClips(LfwPhotographs):
 
     VERSION = tfds.core.Version("1.0.0")
     simulated = True
-    official_media = 9742
+    official_media: int | None = 9742
     _photographs_a_person: int | None = _CLIPS_A_PERSON
 
     def list_media(self) -> list[Medium]:

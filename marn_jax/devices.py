@@ -38,12 +38,16 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def is_bound_by_launches() -> bool:
+    """On an accelerator an aggregator's step is too small to fill it, so steps and seeds join."""
+    return jax.default_backend() != "cpu"
+
+
 @cache
 def data_mesh() -> Mesh:
+    # By host, as `own_rows` assumes.
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
     # Under the default, explicit axes, a batch-by-batch similarity matrix is a type error.
-    devices = sorted(
-        jax.devices(), key=lambda device: device.process_index
-    )  # As `own_rows` assumes.
     return Mesh(np.array(devices), ("data",), axis_types=(AxisType.Auto,))
 
 
@@ -51,8 +55,8 @@ def replicated() -> NamedSharding:
     return NamedSharding(data_mesh(), PartitionSpec())
 
 
-def split_rows() -> NamedSharding:
-    return NamedSharding(data_mesh(), PartitionSpec("data"))
+def split_rows(axis: int = 0) -> NamedSharding:
+    return NamedSharding(data_mesh(), PartitionSpec(*[None] * axis, "data"))
 
 
 def replicate(tree: Any) -> Any:
@@ -72,9 +76,9 @@ def own_rows(count: int) -> slice:
     return slice(jax.process_index() * share, (jax.process_index() + 1) * share)
 
 
-def join_rows(tree: Any) -> Any:
+def join_rows(tree: Any, axis: int = 0) -> Any:
     """Every host's own rows, as arrays that are split over all the devices."""
-    return jax.tree.map(partial(jax.make_array_from_process_local_data, split_rows()), tree)
+    return jax.tree.map(partial(jax.make_array_from_process_local_data, split_rows(axis)), tree)
 
 
 def is_leader() -> bool:

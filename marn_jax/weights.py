@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from marn_jax.errors import InputError
@@ -12,6 +11,8 @@ from marn_jax.files import atomic_write
 
 
 def save_tree(path: Path, tree: dict[str, Any]) -> None:
+    import safetensors.numpy
+
     # safetensors would scramble an array that is not contiguous.
     tensors = {
         key: np.array(value, order="C") for key, value in flatten_dict(tree, sep="/").items()
@@ -21,6 +22,8 @@ def save_tree(path: Path, tree: dict[str, Any]) -> None:
 
 
 def load_tree(path: Path) -> dict[str, Any]:
+    import safetensors.numpy
+
     try:
         return unflatten_dict(safetensors.numpy.load_file(path), sep="/")
     except (OSError, safetensors.SafetensorError) as error:

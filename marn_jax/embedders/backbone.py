@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from string import digits
 from typing import Any
 
 import jax
@@ -31,13 +32,7 @@ class Backbone:
     def new(cls, network: str, width: float, dimension: int) -> "Backbone":
         """With no weights yet, and the input size of the network's paper."""
         require_choice("backbone.name", network, NETWORKS)
-        size = (
-            (112, 96)
-            if network.startswith("sphere")
-            else (96, 96)
-            if network == "vgg16"
-            else (112, 112)
-        )
+        size = {"sphere": (112, 96), "vgg": (96, 96)}.get(network.rstrip(digits), (112, 112))
         return cls(network, width, dimension, Preprocessing("RGB", 127.5, 128.0, *size))
 
     @classmethod

@@ -17,6 +17,7 @@ from marn_jax.embedders.published import SFACE
 from marn_jax.errors import InputError
 from marn_jax.files import file_sha256
 from marn_jax.hub import download
+from marn_jax.prefetch import one_ahead
 
 if TYPE_CHECKING:
     from marn_jax.embedders.backbone import Backbone
@@ -60,10 +61,10 @@ class Embedder:
         return self._network(crops)
 
     def embed_stream(self, crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Embeds crops as they come, a block at a time, so that memory stays flat."""
-        remaining = iter(crops)
-        while block := list(islice(remaining, self._network.appetite)):
-            yield self.embed(np.stack(block))
+        """Embeds crops as they come, a block at a time, while the next block is decoded."""
+        remaining, size = iter(crops), self._network.appetite
+        blocks = map(np.stack, iter(lambda: list(islice(remaining, size)), []))
+        return map(self.embed, one_ahead(blocks))
 
     @cached_property
     def _network(self) -> BatchedNetwork:

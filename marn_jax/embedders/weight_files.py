@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import ml_dtypes
 import numpy as np
-import safetensors.numpy
 
 from marn_jax.errors import InputError
 
@@ -31,7 +30,9 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The tensors of a state dict, which may lie under the key "state_dict"."""
     try:
         if path.suffix == ".safetensors":
-            return safetensors.numpy.load_file(path)
+            from safetensors.numpy import load_file
+
+            return load_file(path)
         with path.open("rb") as file:
             read = _read_zipped if zipfile.is_zipfile(path) else _read_legacy
             content, storage = read(file)

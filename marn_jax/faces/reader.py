@@ -16,6 +16,7 @@ from marn_jax.faces.detectors import detect_inside, in_batches, load_detector
 from marn_jax.faces.stills import encode_jpeg
 from marn_jax.faces.tracking import Face, Track, Tracker
 from marn_jax.faces.video import read_frames
+from marn_jax.prefetch import one_ahead
 from marn_jax.settings import DataSettings
 
 _LARGEST_CROP = 320  # A picture up to this size may be a ready-made crop that the face fills.
@@ -121,9 +122,8 @@ class FaceReader:
         self, pictures: Sequence[np.ndarray], marks: Marks, places: list[int], tally: Tally
     ) -> list[np.ndarray | None]:
         boxes = [_whole(p) for p in pictures] if marks.boxes is None else list(marks.boxes[places])
-        boxes = [
-            np.hstack([box[:2], np.maximum(box[2:], box[:2] + 1)]) for box in boxes
-        ]  # No side is 0.
+        # No side may be 0.
+        boxes = [np.hstack([box[:2], np.maximum(box[2:], box[:2] + 1)]) for box in boxes]
         for box in boxes:
             tally.count_height(box[3] - box[1])
         if not self._settings.align:
@@ -151,9 +151,8 @@ class FaceReader:
         Which track leads is known only at the end, and a long video's crops would fill memory.
         """
         tracker, seen = Tracker(self._embed), 0
-        for _, pictures in in_batches(
-            read_frames(files, None, self._settings.frame_step, tally.errors)
-        ):
+        frames = read_frames(files, None, self._settings.frame_step, tally.errors)
+        for _, pictures in one_ahead(in_batches(frames)):
             seen += len(pictures)
             for picture, found in zip(pictures, self._search(pictures), strict=True):
                 marked = list(zip(found.boxes, found.landmarks, strict=True))

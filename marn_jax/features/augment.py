@@ -2,62 +2,61 @@
 
 from collections.abc import Callable
 
-import numpy as np
+import jax.numpy as jnp
+from jax import Array
 
-# Each takes and returns the rows of the store, `[B, T]`, and how many of them are real, `[B]`.
-Frames = tuple[np.ndarray, np.ndarray]
+# Each takes and returns the rows of the store, `[B, T]`, and how many of them are real, `[B, 1]`.
+# `dice` are uniform numbers, `[2, B, 1]`.
+Frames = tuple[Array, Array]
 
 
-def augment(
-    rows: np.ndarray,
-    lengths: np.ndarray,
-    a_subject: int,
-    names: tuple[str, ...],
-    rng: np.random.Generator,
-) -> Frames:
-    """Applies each named change to a random share of the templates; `a_subject` are adjacent."""
-    for name, (change, share) in AUGMENTATIONS.items():
-        if name in names:
-            chosen = (rng.random(len(rows)) < share) & (lengths > 0)
-            new_rows, new_lengths = change(rows, lengths, a_subject, rng)
-            rows = np.where(chosen[:, None], new_rows, rows)
-            lengths = np.where(chosen, new_lengths, lengths)
+def augment(rows: Array, lengths: Array, a_subject: int, shares: Array, dice: Array) -> Frames:
+    """Applies each change to its share of the templates; `a_subject` of them are adjacent.
+
+    `dice` is `[changes, 3, B, 1]`.
+    """
+    for (change, _), share, own in zip(AUGMENTATIONS.values(), shares, dice, strict=True):
+        chosen = (own[0] < share) & (lengths > 0)
+        new_rows, new_lengths = change(rows, lengths, a_subject, own[1:])
+        rows, lengths = jnp.where(chosen, new_rows, rows), jnp.where(chosen, new_lengths, lengths)
     return rows, lengths
 
 
-def _stretch(
-    lengths: np.ndarray, low: float, high: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def below(bounds: Array, dice: Array) -> Array:
+    """Uniform numbers in [0, 1) as whole numbers from 0 to `bounds - 1`."""
+    return jnp.minimum((dice * bounds).astype(jnp.int32), bounds - 1)
+
+
+def _stretch(lengths: Array, low: float, high: float, dice: Array) -> tuple[Array, Array]:
     """The first frame and the size, each `[B, 1]`, of a random share of each template."""
-    sizes = (lengths * rng.uniform(low, high, len(lengths))).astype(int)
-    return rng.integers(lengths - sizes + 1)[:, None], sizes[:, None]
+    sizes = (lengths * (low + (high - low) * dice[0])).astype(jnp.int32)
+    return below(lengths - sizes + 1, dice[1]), sizes
 
 
-def _shorten(rows: np.ndarray, lengths: np.ndarray, _: int, rng: np.random.Generator) -> Frames:
-    first, sizes = _stretch(lengths, 0, 1, rng)
-    picked = np.minimum(first + np.arange(rows.shape[1]), np.maximum(lengths - 1, 0)[:, None])
-    return np.take_along_axis(rows, picked, axis=1), np.maximum(sizes[:, 0], 1)
+def _shorten(rows: Array, lengths: Array, _: int, dice: Array) -> Frames:
+    first, sizes = _stretch(lengths, 0, 1, dice)
+    return _take(rows, lengths, first + jnp.arange(rows.shape[1])), jnp.maximum(sizes, 1)
 
 
-def _stall(rows: np.ndarray, lengths: np.ndarray, _: int, rng: np.random.Generator) -> Frames:
+def _stall(rows: Array, lengths: Array, _: int, dice: Array) -> Frames:
     """One frame is held for up to 80% of the clip, and the others are thinned to make room."""
-    first, sizes = _stretch(lengths, 0.2, 0.8, rng)
-    times = np.arange(rows.shape[1])
-    moving = times - np.clip(times - first, 0, sizes)
-    picked = moving * lengths[:, None] // np.maximum(lengths[:, None] - sizes, 1)
-    picked = np.minimum(picked, np.maximum(lengths - 1, 0)[:, None])
-    return np.take_along_axis(rows, picked, axis=1), lengths
+    first, sizes = _stretch(lengths, 0.2, 0.8, dice)
+    times = jnp.arange(rows.shape[1])
+    moving = times - jnp.clip(times - first, 0, sizes)
+    return _take(rows, lengths, moving * lengths // jnp.maximum(lengths - sizes, 1)), lengths
 
 
-def _intrude(
-    rows: np.ndarray, lengths: np.ndarray, a_subject: int, rng: np.random.Generator
-) -> Frames:
+def _intrude(rows: Array, lengths: Array, a_subject: int, dice: Array) -> Frames:
     """A stretch of the neighbouring subject's clip replaces up to 40% of the frames."""
-    first, sizes = _stretch(lengths, 0.1, 0.4, rng)
-    times = np.arange(rows.shape[1])
-    donors, donor_lengths = np.roll(rows, a_subject, axis=0), np.roll(lengths, a_subject)[:, None]
+    first, sizes = _stretch(lengths, 0.1, 0.4, dice)
+    times = jnp.arange(rows.shape[1])
+    donors, donor_lengths = (jnp.roll(each, a_subject, axis=0) for each in (rows, lengths))
     replaced = (times >= first) & (times < first + sizes) & (times < donor_lengths)
-    return np.where(replaced, donors, rows), lengths
+    return jnp.where(replaced, donors, rows), lengths
+
+
+def _take(rows: Array, lengths: Array, times: Array) -> Array:
+    return jnp.take_along_axis(rows, jnp.minimum(times, lengths - 1), axis=1, mode="clip")
 
 
 AUGMENTATIONS: dict[str, tuple[Callable[..., Frames], float]] = {

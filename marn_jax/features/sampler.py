@@ -1,34 +1,67 @@
-"""Training batches of subjects x templates x frames, each a function of the seed and the step."""
+"""Training batches of subjects x templates x frames, each a function of the seed and the step.
 
-from dataclasses import dataclass, replace
+Sampling is a compiled function of a few tables, so it runs wherever the features are.
+"""
+
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from marn_jax.devices import own_rows
 from marn_jax.errors import InputError
-from marn_jax.features.augment import augment
+from marn_jax.features.augment import AUGMENTATIONS, augment, below
 from marn_jax.features.media import group_rows
 from marn_jax.features.store import FeatureStore
-from marn_jax.features.templates import TemplateBatch, unit_rows
+from marn_jax.features.templates import unit_rows
 
 _FRAMES_A_STILL_SET = 8
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class Picks:
+    """m templates of one kind for each of S subjects, subject by subject."""
+
+    rows: Any  # [S * m, T]: of the store, in time order; -1 is padding.
+    sources: Any  # [S, m]; -1 where the subject has none of this kind.
+    is_video: bool = field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Draw:
-    """S subjects with M templates each: first their clips, then their stills."""
-
-    batches: list[TemplateBatch]  # One for each kind present, `[S * m, T, D]`, subject by subject.
-    sources: list[Any]  # For each batch, `[S, m]`; -1 where the subject has none of that kind.
-    classes: Any  # [S]: each subject's place in `Sampler.subjects`.
+    picks: list[Picks]  # The clips, then the stills.
+    classes: Any  # [S]: each subject's place in the list of training subjects.
+    references: Any  # [S, D] or None: each subject's mean direction.
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Pool:
+    """The training media of one kind, sorted by subject."""
+
+    bounds: Any  # [subjects + 1]: where each subject's media begin.
+    media: Any  # [3, media]: first row in the store, length and source.
+    is_video: bool = field(metadata={"static": True})
+    templates: int = field(metadata={"static": True})
+    frames: int = field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Sampler:
-    def __init__(
-        self,
+    seed: Any
+    pools: list[_Pool]
+    shares: Any  # Of the templates that each augmentation changes.
+    references: Any
+    subjects: int = field(metadata={"static": True})  # In a batch, as far as there are that many.
+
+    @classmethod
+    def of(
+        cls,
         store: FeatureStore,
         seed: int,
         *,
@@ -38,67 +71,96 @@ class Sampler:
         frames: int,
         augmentations: tuple[str, ...] = (),
         references: bool = False,
-    ):
-        media = store.media
-        self._store, self._seed, self._augmentations = store, seed, augmentations
-        rows = np.flatnonzero((media.splits == "train") & (media.lengths > 0))
-        self.subjects, classes = np.unique(media.subjects[rows], return_inverse=True)
-        if len(self.subjects) < 2:
+    ) -> "Sampler":
+        if len(store.features) >= 2**31:
             raise InputError(
-                f"too few subjects: {len(self.subjects)} to train on; bring at least 6 in all, "
-                "so that training, validation and test get two each"
+                "training takes a store of fewer than 2^31 frames; use data.frame_step"
             )
-        self._batch_subjects = min(subjects, len(self.subjects))
-        people = [rows[group] for group in group_rows(classes)]
-        self.pairable_subjects = sum(np.ptp(media.source_ids[own]) > 0 for own in people)
-        self._references = (
-            np.stack([_reference(store, own) for own in people]) if references else None
-        )
-        is_video = media.is_video[rows]
-        if not is_video.any():
+        media, people = store.media, training_people(store)
+        rows = np.concatenate(people)
+        classes = np.repeat(np.arange(len(people)), [len(own) for own in people])
+        if not media.is_video[rows].any():
             templates, stills = 0, templates
-        # For each kind: how many templates a subject, how long, and each subject's media.
-        self._kinds = [
-            (
-                video,
-                count,
-                min(longest, int(media.lengths[rows[is_video == video]].max())),
-                [own[media.is_video[own] == video] for own in people],
-            )
-            for video, count, longest in (
-                (True, templates, frames),
-                (False, stills, min(frames, _FRAMES_A_STILL_SET)),
-            )
-            if count and (is_video == video).any()
-        ]
+        pools = []
+        for is_video, count, longest in (
+            (True, templates, frames),
+            (False, stills, min(frames, _FRAMES_A_STILL_SET)),
+        ):
+            alike = media.is_video[rows] == is_video
+            if count and alike.any():
+                bounds = np.searchsorted(classes[alike], np.arange(len(people) + 1))
+                table = np.array([media.offsets, media.lengths, media.source_ids])[:, rows[alike]]
+                longest = min(longest, int(table[1].max()))
+                pools.append(_Pool(bounds, table, is_video, count, longest))
+        shares = [share * (name in augmentations) for name, (_, share) in AUGMENTATIONS.items()]
+        means = np.stack([_reference(store, own) for own in people]) if references else None
+        return cls(np.int32(seed), pools, np.array(shares, np.float32), means, subjects)
 
-    def draw(self, step: int, subjects: int = 0, augmented: bool = True) -> Draw:
-        """Every host draws the same batch, and reads only its own rows of it."""
-        rng = np.random.default_rng([self._seed, step])
-        media, size = self._store.media, min(subjects or self._batch_subjects, len(self.subjects))
-        classes = rng.choice(len(self.subjects), size, replace=False)
-        batches, sources = [], []
-        for is_video, count, frames, media_of in self._kinds:
-            chosen = np.stack([_choose(media_of[subject], count, rng) for subject in classes])
-            lengths = np.where(chosen < 0, 0, media.lengths[chosen]).ravel()
-            rows = media.offsets[chosen].reshape(-1, 1) + _spread(lengths, frames, rng)
-            lengths = np.minimum(lengths, frames)
-            if is_video and augmented:
-                rows, lengths = augment(rows, lengths, count, self._augmentations, rng)
-            own = own_rows(len(rows))
-            spare = max(own.stop - len(rows), 0)
-            rows, lengths = (
-                np.pad(rows, ((0, spare), (0, 0)))[own],
-                np.pad(lengths, (0, spare))[own],
-            )
-            real = np.arange(frames) < lengths[:, None]
-            batch = TemplateBatch.of(self._store.features[rows * real], lengths, is_video)
-            if self._references is not None:
-                owners = np.pad(classes.repeat(count), (0, spare))[own]
-                batch = replace(batch, references=self._references[owners])
-            batches.append(batch)
-            sources.append(np.where(chosen < 0, -1, media.source_ids[chosen]))
-        return Draw(batches, sources, classes)
+    @jax.jit
+    def draws(self, steps: Array) -> Draw:
+        """The draws of `[n]` steps, along a first axis."""
+        return jax.vmap(self._draw)(steps)
+
+    def _draw(self, step: Array) -> Draw:
+        people = len(self.pools[0].bounds) - 1
+        size = min(self.subjects, people)
+        shapes: list[tuple[int, ...]] = [(people,)]
+        for pool in self.pools:
+            count = size * pool.templates
+            shapes += [(size, 1), (size, pool.templates), (count, pool.frames)]
+            shapes += [(len(AUGMENTATIONS), 3, count, 1)]
+        dice = _dice(jax.random.fold_in(jax.random.key(self.seed), step), shapes)
+        classes = jax.lax.top_k(dice[0], size)[1]
+        picks = [
+            _pick(pool, classes, self.shares, *dice[1 + 4 * i : 5 + 4 * i])
+            for i, pool in enumerate(self.pools)
+        ]
+        return Draw(picks, classes, None if self.references is None else self.references[classes])
+
+
+def training_people(store: FeatureStore) -> list[np.ndarray]:
+    """The media of each training subject, in the order of their names."""
+    media = store.media
+    rows = np.flatnonzero((media.splits == "train") & (media.lengths > 0))
+    names, classes = np.unique(media.subjects[rows], return_inverse=True)
+    if len(names) < 2:
+        raise InputError(
+            f"too few subjects: {len(names)} to train on; bring at least 6 in all, "
+            "so that training, validation and test get two each"
+        )
+    return [rows[group] for group in group_rows(classes)]
+
+
+def _pick(pool: _Pool, classes: Array, shares: Array, *dice: Array) -> Picks:
+    """Different media of each subject as far as they go, then the same again."""
+    turn, for_media, for_frames, for_changes = dice
+    first = pool.bounds[classes, None]
+    count = pool.bounds[classes + 1, None] - first
+    places = (_spread(count, for_media) + below(count, turn)) % jnp.maximum(count, 1)
+    offsets, lengths, sources = jnp.take(pool.media, first + places, axis=1, mode="clip")
+    lengths = jnp.where(count > 0, lengths, 0).reshape(-1, 1)
+    rows = offsets.reshape(-1, 1) + _spread(lengths, for_frames)
+    lengths = jnp.minimum(lengths, pool.frames)
+    if pool.is_video:
+        rows, lengths = augment(rows, lengths, pool.templates, shares, for_changes)
+    rows = jnp.where(jnp.arange(pool.frames) < lengths, rows, -1)
+    return Picks(rows, jnp.where(count > 0, sources, -1), pool.is_video)
+
+
+def _spread(lengths: Array, dice: Array) -> Array:
+    """`[B, n]` rising numbers below `[B, 1]` lengths: one at random from each equal stretch."""
+    count = dice.shape[1]
+    marks = jnp.arange(count + 1)
+    whole, rest = jnp.divmod(jnp.maximum(lengths, count), count)  # A product could overflow.
+    edges = marks * whole + marks * rest // count
+    return edges[:, :-1] + below(jnp.diff(edges), dice)
+
+
+def _dice(key: Array, shapes: list[Any]) -> list[Array]:
+    """Uniform numbers of each shape, from one call, as each call is slow to compile."""
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
+    parts = jnp.split(jax.random.uniform(key, (ends[-1],)), ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _reference(store: FeatureStore, rows: np.ndarray) -> np.ndarray:
@@ -109,16 +171,3 @@ def _reference(store: FeatureStore, rows: np.ndarray) -> np.ndarray:
         frames = store.frames(row)
         means.append(unit_rows(frames[:: len(frames) // 32 + 1].astype(np.float32)).mean(axis=0))
     return unit_rows(np.mean(means, axis=0))
-
-
-def _choose(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Different media as far as they go, then the same again; -1 where there are none."""
-    if not len(rows):
-        return np.full(count, -1)
-    return rng.permutation(rows)[np.arange(count) % len(rows)]
-
-
-def _spread(lengths: np.ndarray, frames: int, rng: np.random.Generator) -> np.ndarray:
-    """`[B, frames]` frame numbers in time order: one at random from each equal stretch."""
-    edges = np.arange(frames + 1) * np.maximum(lengths, frames)[:, None] // frames
-    return rng.integers(edges[:, :-1], edges[:, 1:])

@@ -41,15 +41,14 @@ class TemplateBatch:
 
     @classmethod
     def of(
-        cls, features: np.ndarray, lengths: np.ndarray, is_video: bool = True
+        cls, features: Any, lengths: Any, is_video: bool = True, references: Any = None
     ) -> "TemplateBatch":
         """Whole templates of one video each, from `[B, T, D]` features with any padding."""
         times = np.arange(features.shape[1])
-        mask, ends = times < lengths[:, None], times == lengths[:, None] - 1
-        features = np.where(mask[..., None], features, 0)
-        return cls(
-            features, mask, mask & (times == 0), ends, lengths, np.zeros_like(lengths), is_video
-        )
+        mask, ends = lengths[:, None] > times, lengths[:, None] - 1 == times
+        features = features.__array_namespace__().where(mask[..., None], features, 0)
+        starts = mask & (times == 0)
+        return cls(features, mask, starts, ends, lengths, 0 * lengths, is_video, references)
 
     def total(self, values: Any) -> Any:
         """The sum over a template's frames: `[B, T, ...]` to `[B, ...]`."""

@@ -42,9 +42,8 @@ class Pictures:
         from marn_jax.datasets.registry import builder_for
 
         self.dataset: FaceDataset = builder_for(data.name)(data, crop_size)
-        self.protocols: dict[str, Protocol] = (
-            self.dataset.protocols()
-        )  # Checked before the slow work.
+        # Read now, so that they are checked before the slow work.
+        self.protocols: dict[str, Protocol] = self.dataset.protocols()
         self._prepared = False
 
     def prepare(self, shard: Shard | None = None) -> bool:

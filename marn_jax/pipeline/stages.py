@@ -1,6 +1,7 @@
 """One experiment in one workdir. Every stage resumes, or does nothing if it had finished."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -59,6 +60,15 @@ class Run:
                 )
 
     def train(self) -> None:
+        with self.claim() as waiting:
+            for method, training in waiting.items():
+                aggregator = training.run(method.folder) if training else method.pretrained
+                if aggregator and is_leader():
+                    aggregator.save(method.folder)
+
+    @contextmanager
+    def claim(self) -> Iterator[dict[Method, AggregatorTraining | None]]:
+        """Holds the workdir. Gives each unsaved method's training, or None if it is loaded."""
         self._require_same_run()
         experiment, store = self.experiment, self.training_store
         # All are checked before any is recorded, so that a mistake does not claim the workdir.
@@ -89,10 +99,7 @@ class Run:
                 workdirs.record(
                     method.folder, own, method.identity(experiment) | self._data_identity()
                 )
-            for method in waiting:
-                aggregator = method.pretrained or trainings[method].run(method.folder)
-                if is_leader():
-                    aggregator.save(method.folder)
+            yield {method: trainings.get(method) for method in waiting}
 
     def evaluate(self) -> None:
         self._require_same_run()

@@ -6,12 +6,13 @@ import re
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from marn_jax.devices import is_leader, shared_folder
+from marn_jax.devices import is_bound_by_launches, is_leader, shared_folder
 from marn_jax.errors import InputError
 from marn_jax.fields import as_sequence, build, flatten, overridden
 from marn_jax.files import exclusive, fingerprint, write_text
@@ -20,8 +21,10 @@ from marn_jax.pipeline.data import Shard, Source
 from marn_jax.pipeline.stages import Run
 from marn_jax.reporting.results import Result, write_results
 from marn_jax.settings import Experiment, SweepSettings
+from marn_jax.training.loop import train
 
 MOST_CELLS = 100_000
+_SEEDS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
         _ = mine[0].run.training_store  # Missing data is one error, not a failure of every cell.
     with shared_folder(workdir):
         workdirs.record(workdir, experiment, {})
+    if is_bound_by_launches():
+        _train_seeds_together(mine)
     for number, cell in enumerate(mine, 1):
         print(
             f"[{number}/{len(mine)}] {cell.label}, seed {cell.run.experiment.seed}", file=sys.stderr
@@ -75,6 +80,29 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
         print("this shard is done; the last one to finish writes the report")
     if failed := [cell for cell in mine if not cell.is_finished]:
         raise InputError(f"{len(failed)} of {len(mine)} cells failed; see {failed[0].error_path}")
+
+
+def _train_seeds_together(cells: list[Cell]) -> None:
+    """Takes each row's seeds to their last checkpoint under one `vmap`."""
+    rows: dict[str, list[Run]] = {}
+    for cell in cells:
+        if not (cell.is_finished or cell.run.trains_embedder):
+            rows.setdefault(cell.label, []).append(cell.run)
+    for label, runs in rows.items():
+        for start in range(0, len(runs) - 1, _SEEDS_AT_ONCE):
+            try:
+                with ExitStack() as stack:
+                    tasks = {
+                        method.folder: training
+                        for run in runs[start : start + _SEEDS_AT_ONCE]
+                        for method, training in stack.enter_context(run.claim()).items()
+                        if training and training.learns
+                    }
+                    if tasks:
+                        train(list(tasks.values()), runs[0].experiment.train, list(tasks))
+            # One seed may diverge, or all may not fit. Each then carries on from its checkpoint.
+            except Exception as error:
+                print(f"{label}: training seeds one by one, as {error}", file=sys.stderr)
 
 
 def report_sweep(experiment: Experiment, workdir: Path) -> None:

@@ -1,7 +1,6 @@
 """Training an aggregator on a feature store."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +12,14 @@ import numpy as np
 from marn_jax.aggregators.classifier import new_classifier
 from marn_jax.aggregators.contract import AggregatorModule
 from marn_jax.aggregators.trained import Aggregator, apply_module, has_parameters
-from marn_jax.devices import replicate, replicated
+from marn_jax.devices import is_bound_by_launches, replicate, replicated
 from marn_jax.errors import InputError
-from marn_jax.features.sampler import Draw, Sampler
+from marn_jax.features.sampler import Sampler, training_people
 from marn_jax.features.store import FeatureStore
-from marn_jax.features.templates import TemplateBatch
 from marn_jax.settings import TrainSettings
-from marn_jax.training.loop import cosine_share, train
-from marn_jax.training.step import Objective, direction_of, place, resolve_recipe, train_step
+from marn_jax.training.feeding import Feed, batches_of, feeds, resident
+from marn_jax.training.loop import LOG_EVERY, Learner, Stepped, cosine_share, train
+from marn_jax.training.step import Objective, direction_of, resolve_recipe, take_steps
 from marn_jax.training.validation import validator
 
 _SUBJECTS_TO_FIT_ON = 1024
@@ -44,12 +43,15 @@ class AggregatorTraining:
             "embedder": store.provenance["embedder"],
             "dataset": store.provenance["dataset"]["name"],
         }
+        self.longest_stride = LOG_EVERY if is_bound_by_launches() else 1
         self._untrained = Aggregator(name, module, {}, store.dimension, made_by)
-        self._learns = has_parameters(module, store.dimension) or closed_set
-        if not self._learns:
+        self.learns = has_parameters(module, store.dimension) or closed_set
+        if not self.learns:
             return
         assert settings.frames is not None and settings.augment is not None
-        self._sampler = Sampler(
+        self._features, self._people = store.features, training_people(store)
+        self._media = store.media
+        self._sampler = Sampler.of(
             store,
             seed,
             subjects=settings.subjects,
@@ -67,55 +69,57 @@ class AggregatorTraining:
         )
 
     def run(self, folder: Path) -> Aggregator:
-        if not self._learns:
+        if not self.learns:
             return self._untrained
-        best = train(self, self._settings, folder)
+        [best] = train([self], self._settings, [folder])
         return self._aggregator(best.variables, {"step": best.step, "validation": best.score})
 
-    def start(self) -> dict[str, Any]:
-        subjects = _SUBJECTS_TO_FIT_ON * self._untrained.module.uses_references
-        first = place(self._sampler.draw(0, subjects, augmented=False)).batches[0]
-        variables, spread = _initialise(self._untrained.module, self._seed, first)
+    def start(self) -> Learner:
+        module = self._untrained.module
+        sampler = replace(self._sampler, shares=0 * self._sampler.shares)
+        if module.uses_references:
+            sampler = replace(sampler, subjects=_SUBJECTS_TO_FIT_ON)
+        [first] = feeds(sampler, self._features, [range(1)])
+        variables, spread = _initialise(module, self._seed, first, resident(self._features))
         if self._settings.loss == "classification":
-            variables["classifier"] = new_classifier(
-                np.asarray(spread), len(self._sampler.subjects)
-            )
+            variables["classifier"] = new_classifier(np.asarray(spread), len(self._people))
         variables = replicate(variables)
         start_optimizer = jax.jit(
             direction_of(self._settings.optimizer).init, out_shardings=replicated()
         )
         return {"variables": variables, "optimizer": start_optimizer(variables)}
 
-    def batches(self, first: int) -> Iterator[Draw]:
-        return (place(self._sampler.draw(step)) for step in itertools.count(first))
+    def batches(self, strides: Iterable[range]) -> Iterator[Feed]:
+        return feeds(self._sampler, self._features, strides)
 
-    def step(
-        self, learner: dict[str, Any], batch: Draw, step: int
-    ) -> tuple[dict[str, Any], dict[str, jax.Array]]:
+    def advance(self, learners: list[Learner], batches: list[Feed], steps: range) -> list[Stepped]:
         settings = self._settings
         assert settings.learning_rate is not None and settings.projection_rate is not None
-        share = cosine_share(step, settings.steps) if settings.schedule == "cosine" else 1
-        rates = share * settings.learning_rate * np.array([1, settings.projection_rate])
-        return train_step(self._objective, learner, batch, rates.astype(np.float32))
+        shares = np.ones(len(steps))
+        if settings.schedule == "cosine":
+            shares = cosine_share(np.array(steps), settings.steps)
+        rates = np.outer(shares * settings.learning_rate, [1, settings.projection_rate])
+        store = resident(self._features)
+        return take_steps(self._objective, learners, batches, store, replicate(np.float32(rates)))
 
-    def validate(self, learner: dict[str, Any]) -> dict[str, float]:
+    def validate(self, learner: Learner) -> dict[str, float]:
         return {"validation": self._validate(self._aggregator(learner["variables"], {}))}
 
     def _aggregator(self, variables: dict[str, Any], about: dict[str, Any]) -> Aggregator:
         if self._closed_set:
-            about = about | {"classes": self._sampler.subjects.tolist()}
+            names = self._media.subjects[[own[0] for own in self._people]]
+            about = about | {"classes": names.tolist()}
         else:
             variables = {name: tree for name, tree in variables.items() if name != "classifier"}
         return replace(self._untrained, variables=variables, about=self._untrained.about | about)
 
     def _require_pairs(self) -> None:
-        if self._sampler.pairable_subjects < 2:
+        if sum(np.ptp(self._media.source_ids[own]) > 0 for own in self._people) < 2:
             raise InputError(
                 "too few training subjects have templates from two sources, so there are no "
                 "pairs to learn from; bring more, or set train.loss=classification"
             )
-        shapes = [sources.shape for sources in self._sampler.draw(0).sources]
-        if shapes[0][0] < 2 or sum(shape[1] for shape in shapes) < 2:
+        if self._sampler.subjects < 2 or sum(pool.templates for pool in self._sampler.pools) < 2:
             raise InputError(
                 f"the {self._settings.loss} loss needs pairs; "
                 "set train.subjects and train.templates to at least 2"
@@ -124,9 +128,10 @@ class AggregatorTraining:
 
 @partial(jax.jit, static_argnums=0)
 def _initialise(
-    module: AggregatorModule, seed: int, batch: TemplateBatch
+    module: AggregatorModule, seed: int, feed: Feed, store: jax.Array | None
 ) -> tuple[dict[str, Any], jax.Array]:
     """Variables from a real batch, as some hold its statistics; and the outputs' mean squares."""
+    batch = batches_of(jax.tree.map(lambda steps: steps[0], feed), store)[0]
     # Even if it trains on stills alone, a method needs the parameters that pool a video.
     as_video = replace(batch, features=batch.features.astype(np.float32), is_video=True)
     variables = dict(module.init(jax.random.key(seed), as_video))

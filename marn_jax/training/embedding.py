@@ -1,6 +1,6 @@
 """Training an embedder as a classifier of the training identities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from marn_jax.features.media import group_rows
 from marn_jax.features.protocols import Verification
 from marn_jax.features.templates import unit_rows
 from marn_jax.settings import BackboneSettings
-from marn_jax.training.loop import cosine_share, train
+from marn_jax.training.loop import Learner, Stepped, cosine_share, train
 from marn_jax.training.margins import USUAL_MARGINS, MarginLoss
 from marn_jax.training.step import direction_of
 from marn_jax.training.stills import Stills, training_batches
@@ -29,6 +29,8 @@ _VALIDATION_SUBJECTS, _FRAMES_A_SUBJECT = 250, 8
 
 class EmbedderTraining:
     """Constructing it checks everything. A `backbone` that has weights is fine-tuned."""
+
+    longest_stride = 1  # One step fills any device.
 
     def __init__(
         self,
@@ -62,7 +64,7 @@ class EmbedderTraining:
         self._forward = jax.jit(self._infer, out_shardings=replicated())
 
     def run(self, folder: Path) -> Backbone:
-        best = train(self, self._settings, folder)
+        [best] = train([self], self._settings, [folder])
         about = {"loss": self._settings.loss, "step": best.step, "validation": best.score}
         return replace(self._backbone, variables=jax.device_get(best.variables), about=about)
 
@@ -71,19 +73,25 @@ class EmbedderTraining:
             replicate(self._backbone.variables)
         )
 
-    def batches(self, first: int) -> Iterator[Any]:
-        batches = training_batches(
-            self._stills.read, self._frames, self._labels, self._settings.batch, self._seed, first
-        )
-        return map(join_rows, batches)
+    def batches(self, strides: Iterable[range]) -> Iterator[Any]:
+        batches = None
+        for [step] in strides:
+            batches = batches or training_batches(
+                self._stills.read,
+                self._frames,
+                self._labels,
+                self._settings.batch,
+                self._seed,
+                step,
+            )
+            yield join_rows(next(batches))
 
-    def step(
-        self, learner: dict[str, Any], batch: Any, step: int
-    ) -> tuple[dict[str, Any], dict[str, Array]]:
+    def advance(self, learners: list[Learner], batches: list[Any], steps: range) -> list[Stepped]:
+        [learner], [batch], [step] = learners, batches, steps
         rate = self._settings.learning_rate * cosine_share(step, self._settings.steps)
-        return self._step(learner, *batch, np.float32(rate), np.float32(step))
+        return [self._step(learner, *batch, np.float32(rate), np.float32(step))]
 
-    def validate(self, learner: dict[str, Any]) -> dict[str, float]:
+    def validate(self, learner: Learner) -> dict[str, float]:
         """TAR at 1% FAR on the validation split chooses. The monitored set is only logged."""
         embed = partial(self._unit_embeddings, learner["variables"])
         frames, pairs, same = self._validation
@@ -112,8 +120,8 @@ class EmbedderTraining:
         return {"variables": variables, "head": head, "head_state": state, "optimizer": optimizer}
 
     def _update(
-        self, learner: dict[str, Any], crops: Array, labels: Array, rate: Array, step: Array
-    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        self, learner: Learner, crops: Array, labels: Array, rate: Array, step: Array
+    ) -> Stepped:
         def objective(trained: dict[str, Any]) -> tuple[Array, Any]:
             variables = learner["variables"] | {"params": trained["network"]}
             pixels = self._backbone.preprocessing.apply(crops)

@@ -1,39 +1,41 @@
 """The one training loop, for every aggregator and embedder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
 
 from marn_jax.devices import is_leader, replicate
 from marn_jax.errors import InputError
 from marn_jax.settings import LoopSettings
 from marn_jax.training.preemption import Preempted, watch_for_preemption
 
-_LOG_EVERY = 10
+LOG_EVERY = 10
+
+Learner = dict[str, Any]  # All that a step changes: weights and optimiser state.
+Stepped = tuple[Learner, dict[str, jax.Array]]  # With the last step's values to log.
 
 
 class Task(Protocol):
-    """What is trained. Its `learner` is all that a step changes: weights and optimiser state."""
+    """What is trained. A stride is a range of steps that the devices take in one dispatch."""
 
     name: str
+    longest_stride: int
 
-    def start(self) -> dict[str, Any]:
+    def start(self) -> Learner:
         """A fresh learner, on its devices. `learner["variables"]` is what is validated and kept."""
 
-    def batches(self, first: int) -> Iterator[Any]:
-        """The batches of step `first` and on. Each depends on the seed and its step alone."""
+    def batches(self, strides: Iterable[range]) -> Iterator[Any]:
+        """The data of each stride. A step's depends on the seed and the step alone."""
 
-    def step(
-        self, learner: dict[str, Any], batch: Any, step: int
-    ) -> tuple[dict[str, Any], dict[str, jax.Array]]:
-        """The next learner, and values to log."""
+    def advance(self, learners: list[Learner], batches: list[Any], steps: range) -> list[Stepped]:
+        """Takes a stride with the learner of each seed, on that seed's data."""
 
-    def validate(self, learner: dict[str, Any]) -> dict[str, float]:
+    def validate(self, learner: Learner) -> dict[str, float]:
         """Values to log, of which "validation" chooses the checkpoint."""
 
 
@@ -43,79 +45,105 @@ class Best(NamedTuple):
     score: float
 
 
-def train(task: Task, settings: LoopSettings, folder: Path) -> Best:
-    """Trains, or carries on from the checkpoint in `folder`. Returns the best on validation."""
-    # Orbax takes two seconds to import, which a run with nothing to train should not pay.
-    from marn_jax.training.checkpoints import open_checkpoints
-    from marn_jax.training.logs import open_log
+def train(tasks: Sequence[Task], settings: LoopSettings, folders: Sequence[Path]) -> list[Best]:
+    """Trains tasks that differ only in their seed, each in its folder and from its checkpoint."""
+    from tqdm import tqdm
 
-    learner = task.start()
-    fresh = {"learner": learner, "best": _best(learner, 0, -1)}
-    with (
-        watch_for_preemption() as preempted,
-        open_checkpoints(folder / "checkpoints") as checkpoints,
-    ):
-        done, state = checkpoints.restore(fresh)
-        learner, best = state["learner"], state["best"]
+    lead = tasks[0]
+    with watch_for_preemption() as preempted, ExitStack() as stack:
+        runs = [_Run(*each, settings, stack) for each in zip(tasks, folders, strict=True)]
+        starts = [run.step for run in runs]
 
-        def validate(step: int) -> dict[str, float]:
-            nonlocal best
-            values = task.validate(learner)
-            if np.float32(values["validation"]) >= np.asarray(best["score"]):
-                best = _best(learner, step, values["validation"])
-            return values
+        def strides(done: int) -> Iterator[range]:
+            return _strides(done, settings, lead.longest_stride, starts)
 
+        streams = {run: run.task.batches(strides(run.step)) for run in runs}
+        ready = {run: next(streams[run], None) for run in runs}
         bar = tqdm(
-            desc=f"train {task.name}",
+            desc=f"train {lead.name}",
             total=settings.steps,
-            initial=done,
+            initial=min(starts),
             disable=None if is_leader() else True,
         )
-        with open_log(folder, done) as log, bar:
-            if done == 0:
-                log(0, validate(0))
-            for step, batch in zip(
-                range(done + 1, settings.steps + 1), task.batches(done + 1), strict=False
-            ):
-                learner, logged = task.step(learner, batch, step)
-                logs, validates, saves = (
-                    step % every == 0 or step == settings.steps
-                    for every in (_LOG_EVERY, settings.validate_every, settings.checkpoint_every)
-                )
-                stops = preempted(step)
-                if logs or validates or saves or stops:
-                    _require_finite((logged, learner), step)
-                if logs or validates:
-                    values = {name: float(value) for name, value in logged.items()}
-                    log(step, values | (validate(step) if validates else {}))
-                    bar.set_postfix(loss=values["loss"], best=float(best["score"]), refresh=False)
-                if saves or stops:
-                    checkpoints.save(step, {"learner": learner, "best": best})
-                if stops:
-                    raise Preempted(f"stopped and saved at step {step}")
-                bar.update()
-    return Best(best["variables"], int(best["step"]), float(best["score"]))
+        stack.enter_context(bar)
+        for steps in strides(min(starts)):
+            due = [run for run in runs if run.step < steps.start]
+            stepped = lead.advance([run.learner for run in due], [ready[r] for r in due], steps)
+            ready |= {run: next(streams[run], None) for run in due}  # While the devices work.
+            stops = preempted(steps[-1])
+            for run, result in zip(due, stepped, strict=True):
+                run.reach(steps[-1], result, stops)
+            if stops:
+                raise Preempted(f"stopped and saved at step {steps[-1]}")
+            bar.set_postfix(due[0].latest, refresh=False)
+            bar.update(len(steps))
+    return [
+        Best(run.best["variables"], int(run.best["step"]), float(run.best["score"])) for run in runs
+    ]
 
 
-def cosine_share(step: int, steps: int) -> float:
+def cosine_share(step: Any, steps: int) -> Any:
     """The share of the learning rate at a step, from 1: a short warm-up, then half a cosine."""
-    return min(step / (0.05 * steps), 1) * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
+    return np.minimum(step / (0.05 * steps), 1) * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
 
 
-def _best(learner: dict[str, Any], step: int, score: float) -> dict[str, Any]:
-    return replicate({"step": np.int32(step), "score": np.float32(score)}) | {
-        "variables": learner["variables"]
-    }
+def _strides(done: int, settings: LoopSettings, longest: int, starts: list[int]) -> Iterator[range]:
+    """Strides end wherever something is logged or saved, or another seed joins in."""
+    periods = (LOG_EVERY, settings.validate_every, settings.checkpoint_every)
+    while done < settings.steps:
+        ends = [settings.steps, done + longest, *starts, *(done + p - done % p for p in periods)]
+        first, done = done + 1, min(end for end in ends if end > done)
+        yield range(first, done + 1)
+
+
+class _Run:
+    """One task's progress, with its log and its checkpoints."""
+
+    def __init__(self, task: Task, folder: Path, settings: LoopSettings, stack: ExitStack):
+        # Orbax takes two seconds to import, which a run with nothing to train should not pay.
+        from marn_jax.training.checkpoints import open_checkpoints
+        from marn_jax.training.logs import open_log
+
+        self.task, self._settings, self.learner = task, settings, task.start()
+        self._checkpoints = stack.enter_context(open_checkpoints(folder / "checkpoints"))
+        fresh = {"learner": self.learner, "best": self._as_best(0, -1)}
+        self.step, state = self._checkpoints.restore(fresh)
+        self.learner, self.best = state["learner"], state["best"]
+        self._log = stack.enter_context(open_log(folder, self.step))
+        self.latest: dict[str, float] = {}
+        if self.step == 0:
+            self._log(0, self._validate())
+
+    def reach(self, step: int, result: Stepped, stops: bool) -> None:
+        self.step, (self.learner, logged), settings = step, result, self._settings
+        logs, validates, saves = (
+            step % every == 0 or step == settings.steps
+            for every in (LOG_EVERY, settings.validate_every, settings.checkpoint_every)
+        )
+        if (logs or validates or saves or stops) and not _is_finite(result):
+            raise InputError(
+                f"the loss or the weights stopped being finite by step {step}; the last good "
+                "checkpoint is kept. Lower the learning rate, in a new workdir"
+            )
+        if logs or validates:
+            values = {name: float(value) for name, value in jax.device_get(logged).items()}
+            values |= self._validate() if validates else {}
+            self._log(step, values)
+            self.latest |= values
+        if saves or stops:
+            self._checkpoints.save(step, {"learner": self.learner, "best": self.best})
+
+    def _validate(self) -> dict[str, float]:
+        values = self.task.validate(self.learner)
+        if np.float32(values["validation"]) >= np.asarray(self.best["score"]):
+            self.best = self._as_best(self.step, values["validation"])
+        return values
+
+    def _as_best(self, step: int, score: float) -> dict[str, Any]:
+        marks = replicate({"step": np.int32(step), "score": np.float32(score)})
+        return marks | {"variables": self.learner["variables"]}
 
 
 @jax.jit
 def _is_finite(tree: Any) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
-
-
-def _require_finite(tree: Any, step: int) -> None:
-    if not _is_finite(tree):
-        raise InputError(
-            f"the loss or the weights stopped being finite by step {step}; the last good "
-            "checkpoint is kept. Lower the learning rate, in a new workdir"
-        )

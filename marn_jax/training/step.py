@@ -1,4 +1,4 @@
-"""One step of training, compiled once for each method and batch shape."""
+"""Steps of training, compiled once for each method and batch shape."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -6,18 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from marn_jax.aggregators.classifier import class_logits
 from marn_jax.aggregators.contract import AggregatorModule
 from marn_jax.aggregators.trained import apply_module
-from marn_jax.devices import join_rows, replicate, replicated
+from marn_jax.devices import replicated
 from marn_jax.errors import InputError
-from marn_jax.features.sampler import Draw
 from marn_jax.settings import TrainSettings
 from marn_jax.training import losses
+from marn_jax.training.feeding import Feed, batches_of
+from marn_jax.training.loop import Learner, Stepped
 
 
 def resolve_recipe(
@@ -51,39 +51,62 @@ class Objective:
     margin: float
     scale: float
 
-    def __call__(self, variables: dict[str, Any], draw: Draw) -> losses.Logged:
-        pooled = [apply_module(self.module, variables, batch) for batch in draw.batches]
+    def __call__(self, variables: dict[str, Any], step: Feed, store: Array | None) -> losses.Logged:
+        pooled = [apply_module(self.module, variables, batch) for batch in batches_of(step, store)]
+        kinds = step.draws.picks
         by_subject = [
-            result.vectors[: sources.size].reshape(*sources.shape, -1)
-            for result, sources in zip(pooled, draw.sources, strict=True)
+            result.vectors[: picks.sources.size].reshape(*picks.sources.shape, -1)
+            for result, picks in zip(pooled, kinds, strict=True)
         ]
-        vectors, sources = jnp.concatenate(by_subject, 1), jnp.concatenate(draw.sources, 1)
+        vectors = jnp.concatenate(by_subject, axis=1)
+        sources = jnp.concatenate([picks.sources for picks in kinds], axis=1)
         if self.loss == "triplet":
             loss, logged = losses.triplet_loss(vectors, sources, self.margin)
         elif self.loss == "contrastive":
-            kinds = [batch.is_video for batch in draw.batches]
-            is_video = np.repeat(kinds, [each.shape[1] for each in draw.sources])
-            loss, logged = losses.contrastive_loss(
-                vectors, sources, jnp.array(is_video), self.scale
-            )
+            is_video = jnp.array([p.is_video for p in kinds for _ in range(p.sources.shape[1])])
+            loss, logged = losses.contrastive_loss(vectors, sources, is_video, self.scale)
         else:
             logits = class_logits(variables["classifier"], vectors)
-            loss, logged = losses.classification_loss(logits, sources, draw.classes)
+            loss, logged = losses.classification_loss(logits, sources, step.draws.classes)
         loss += sum(result.penalty for result in pooled)
         return loss, logged | {"loss": loss}
 
 
-def place(draw: Draw) -> Draw:
-    """Splits the templates over the devices. Losses still see the whole batch."""
-    return Draw(join_rows(draw.batches), *replicate((draw.sources, draw.classes)))
-
-
 @partial(jax.jit, static_argnums=0)
-def train_step(
-    objective: Objective, learner: dict[str, Any], draw: Draw, rates: Array
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    """`rates` holds the learning rate, and the projection's."""
-    gradients, logged = jax.grad(objective, has_aux=True)(learner["variables"], draw)
+def take_steps(
+    objective: Objective,
+    learners: list[Learner],
+    feeds: list[Feed],
+    store: Array | None,
+    rates: Array,
+) -> list[Stepped]:
+    """Each seed's steps, in one dispatch. `rates[step]`: the usual one, and the projection's."""
+
+    def of_one_seed(learner: Learner, feed: Feed) -> Stepped:
+        learner, logged = jax.lax.scan(partial(_step, objective, store), learner, (feed, rates))
+        return learner, _row(logged, -1)
+
+    if len(learners) == 1:
+        stepped = [of_one_seed(learners[0], feeds[0])]
+    else:
+        stacked = jax.vmap(of_one_seed)(_stack(learners), _stack(feeds))
+        stepped = [_row(stacked, seed) for seed in range(len(learners))]
+    return jax.lax.with_sharding_constraint(stepped, replicated())
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def _row(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def _step(
+    objective: Objective, store: Array | None, learner: Learner, given: tuple[Feed, Array]
+) -> Stepped:
+    feed, rates = given
+    gradients, logged = jax.grad(objective, has_aux=True)(learner["variables"], feed, store)
     directions, optimizer = direction_of(objective.optimizer).update(
         gradients, learner["optimizer"]
     )
@@ -95,5 +118,4 @@ def train_step(
         return value - rates[int("projection" in keys)] * direction
 
     variables = jax.tree.map_with_path(move, learner["variables"], directions)
-    learner = {"variables": variables, "optimizer": optimizer}
-    return jax.lax.with_sharding_constraint((learner, logged), replicated())
+    return {"variables": variables, "optimizer": optimizer}, logged

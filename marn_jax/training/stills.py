@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-import cv2
-import grain
 import numpy as np
 
 from marn_jax.devices import own_rows, usable_cores
@@ -35,6 +33,8 @@ def training_batches(
     first: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """This host's crops and labels of step `first` and on. Each epoch is a new shuffle."""
+    import grain
+
     own = range(batch)[own_rows(batch)]
 
     @lru_cache(maxsize=2)
@@ -56,6 +56,8 @@ def training_batches(
 
 def augment(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A mirror and a slight misalignment, and now and then low resolution or other light."""
+    import cv2
+
     height, width = crop.shape[:2]
     mirror, shrink, relight = rng.random(3) < (0.5, 0.2, 0.3)
     turn, zoom, x, y, size, gain = rng.uniform(-1, 1, 6)

@@ -26,20 +26,23 @@ STORE = FeatureStore(
 
 
 def sampler(seed=0, augmentations=()):
-    return Sampler(
+    return Sampler.of(
         STORE, seed, subjects=6, templates=3, stills=1, frames=8, augmentations=augmentations
     )
 
 
-def clips(draw):
-    [batch] = draw.batches
-    assert not batch.features[~batch.mask].any()
-    return [frames[mask] for frames, mask in zip(batch.features, batch.mask, strict=True)]
+def rows(sampler, step):
+    [picks] = sampler.draws(np.array([step])).picks
+    return np.asarray(picks.rows[0])
+
+
+def clips(sampler, step):
+    return [STORE.features[each[each >= 0]] for each in rows(sampler, step)]
 
 
 @given(st.integers(0, 10**6))
 def test_templates_are_ordered_frames_of_different_training_videos(step):
-    drawn = clips(sampler().draw(step))
+    drawn = clips(sampler(), step)
     videos = np.array([int(frames[0, 0]) for frames in drawn])
     for frames, video in zip(drawn, videos, strict=True):
         assert set(frames[:, 0]) == {video}
@@ -51,20 +54,23 @@ def test_templates_are_ordered_frames_of_different_training_videos(step):
 
 
 def test_a_batch_depends_on_seed_and_step_alone():
-    used = sampler()
-    used.draw(1)
-    first, again, later, other = (
-        s.draw(n).batches[0].features
-        for s, n in ((used, 5), (sampler(), 5), (used, 6), (sampler(1), 5))
-    )
-    assert np.array_equal(first, again)
-    assert not np.array_equal(first, later)
-    assert not np.array_equal(first, other)
+    first = rows(sampler(), 5)
+    assert np.array_equal(first, sampler().draws(np.arange(3, 7)).picks[0].rows[2])
+    assert not np.array_equal(first, rows(sampler(), 6))
+    assert not np.array_equal(first, rows(sampler(1), 5))
+
+
+def test_every_training_frame_and_pair_of_videos_is_drawn():
+    pairs = Sampler.of(STORE, 0, subjects=6, templates=2, stills=0, frames=8)
+    [picks] = pairs.draws(np.arange(400)).picks
+    assert set(np.unique(picks.rows)) == {-1, *np.flatnonzero(OWNERS < 30)}
+    drawn = {frozenset(pair) for pair in OWNERS[picks.rows[..., 0]].reshape(-1, 2).tolist()}
+    assert len(drawn) == 10 * 3
 
 
 @pytest.mark.parametrize("name", list(AUGMENTATIONS))
 def test_augmentation_does_its_own_thing_and_reads_no_test_person(name):
-    drawn = [frames for step in range(30) for frames in clips(sampler(0, (name,)).draw(step))]
+    drawn = [frames for step in range(30) for frames in clips(sampler(0, (name,)), step)]
     assert max(frames[:, 0].max() for frames in drawn) < 30
     assert all(np.bincount(frames[:, 0].astype(int)).max() > len(frames) / 2 for frames in drawn)
     seen = {

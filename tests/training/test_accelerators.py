@@ -1,5 +1,6 @@
 """What can be checked of the accelerator path without one."""
 
+import signal
 from dataclasses import replace
 
 import jax
@@ -10,11 +11,13 @@ from marn_jax.aggregators.registry import build_module
 from marn_jax.embedders.backbone import Backbone
 from marn_jax.features.media import with_splits
 from marn_jax.features.npz import read_npz
+from marn_jax.pipeline import sweeps
 from marn_jax.settings import BackboneSettings, TrainSettings
+from marn_jax.training import aggregation, feeding
 from marn_jax.training.aggregation import AggregatorTraining
 from marn_jax.training.embedding import EmbedderTraining
 from marn_jax.training.stills import Stills, training_batches
-from tests.support import save_npz
+from tests.support import QUICK, logged, marn, save_npz
 
 
 @pytest.fixture
@@ -30,10 +33,57 @@ def lowered(function, *arguments):
 @pytest.mark.parametrize("name", ["marn", "marn_plus"])
 def test_an_aggregators_step_lowers_with_no_call_to_the_host(name, store):
     training = AggregatorTraining(name, build_module(name, {}), store, TrainSettings(frames=4))
-    learner, batch = training.start(), next(training.batches(1))
-    text = lowered(lambda *given: training.step(*given, 1), learner, batch)
+    steps = range(1, 11)
+    learner, [batch] = training.start(), training.batches([steps])
+    text = lowered(lambda *given: training.advance(*given, steps), [learner] * 2, [batch] * 2)
     assert "dot_general" in text
     assert "callback" not in text
+
+
+def test_ten_steps_send_only_their_numbers_and_rates_to_the_device(store, monkeypatch):
+    training = AggregatorTraining("nan", build_module("nan", {}), store, TrainSettings(frames=4))
+    strides = [range(1, 11), range(11, 21)]
+    batches = training.batches(strides)
+    [(learner, _)] = training.advance([training.start()], [next(batches)], strides[0])
+    sent, send = [], jax.make_array_from_process_local_data
+
+    def counted(sharding, array):
+        sent.append(array.shape)
+        return send(sharding, array)
+
+    monkeypatch.setattr(jax, "make_array_from_process_local_data", counted)
+    with jax.transfer_guard("disallow"):  # Any implicit transfer is an error.
+        training.advance([learner], [next(batches)], strides[1])
+    assert sent == [(10,), (10, 2)]
+
+
+def test_joined_steps_and_seeds_from_a_streamed_store_train_the_same(tmp_path, monkeypatch, capsys):
+    fields = QUICK | {"data.path": save_npz(tmp_path), "baselines": "avg_pool"}
+    fields |= {"model.name": "marn", "train.steps": 12, "sweep.seeds": "0,1,2"}
+    marn("sweep", "features", tmp_path / "plain", fields)
+
+    widths, advance = [], AggregatorTraining.advance
+
+    def watched(self, learners, batches, steps):
+        widths.append((len(learners), len(steps), batches[0].frames is not None))
+        if len(widths) == 1:  # Seed 0 is stopped at step 4, so the others must catch up.
+            signal.raise_signal(signal.SIGTERM)
+        return advance(self, learners, batches, steps)
+
+    monkeypatch.setattr(AggregatorTraining, "advance", watched)
+    monkeypatch.setattr(feeding, "_ROOM_ON_A_CPU", 0)
+    for module in (aggregation, sweeps):
+        monkeypatch.setattr(module, "is_bound_by_launches", lambda: True)
+    with pytest.raises(SystemExit):
+        marn("sweep", "features", tmp_path / "joined", fields | {"sweep.seeds": "0"})
+    marn("sweep", "features", tmp_path / "joined", fields)
+    assert widths == [(1, 4, True), (2, 4, True), (3, 4, True), (3, 2, True), (3, 2, True)]
+    assert "one by one" not in capsys.readouterr().err
+    for seed in range(3):
+        [plain], [joined] = (
+            tmp_path.glob(f"{n}/cells/??????/seed{seed}") for n in ("plain", "joined")
+        )
+        assert logged(joined) == pytest.approx(logged(plain), rel=1e-4)
 
 
 @pytest.mark.parametrize("network", ["sphere4", "iresnet18"])
@@ -45,7 +95,7 @@ def test_an_embedders_step_lowers_in_mixed_precision(network, store, monkeypatch
     )
     crops = np.zeros((2, 112, backbone.preprocessing.width, 3), np.uint8)
     text = lowered(
-        lambda learner: training.step(learner, (crops, np.arange(2)), 1),
+        lambda learner: training.advance([learner], [(crops, np.arange(2))], range(1, 2)),
         jax.eval_shape(training.start),
     )
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]

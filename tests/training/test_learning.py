@@ -1,5 +1,6 @@
 """Training gets better at what it should, and stops safely when it cannot."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -81,16 +82,14 @@ def test_closed_set_classifiers_learn_their_people(tmp_path):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path, monkeypatch):
-    step = AggregatorTraining.step
+    advance = AggregatorTraining.advance
 
-    def poisoned(self, learner, batch, number):
-        batch.batches[0] = type(batch.batches[0])(
-            **vars(batch.batches[0])
-            | {"features": batch.batches[0].features * (np.nan if number == 6 else 1)}
-        )
-        return step(self, learner, batch, number)
+    def poisoned(self, learners, batches, steps):
+        if 6 in steps:
+            learners = jax.tree.map(lambda x: x * np.nan if x.ndim > 1 else x, learners)
+        return advance(self, learners, batches, steps)
 
-    monkeypatch.setattr(AggregatorTraining, "step", poisoned)
+    monkeypatch.setattr(AggregatorTraining, "advance", poisoned)
     fields = QUICK | {
         "data.path": save_npz(tmp_path),
         "model.name": "quality_pool",

@@ -1,0 +1,59 @@
+"""Whole commands as users meet them: `python -m benchmarks.commands FIRST_CLIP SECOND_CLIP`.
+
+Each runs once with an empty compilation cache and then three times with a warm one, always in a
+new process and a new workdir.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+LAUNCH = Path(__file__).parents[1] / "launch.py"
+_SWEEP = ["sweep", "--config.baselines=", "--config.model.name=nan", "--config.train.steps=50"]
+
+
+def run(arguments: list[str], cache: Path) -> tuple[float, float]:
+    """Seconds, and peak memory in MB."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, LAUNCH, *arguments],
+            cwd=folder,
+            env=os.environ | {"MARN_CACHE": str(cache)},
+            stdout=output,
+            stderr=output,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        output.seek(0)
+        assert status == 0, output.read().decode()
+        return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def main(clips: list[str]) -> None:
+    for name, arguments in {
+        "--help": ["--help"],
+        "compare": ["compare", *(str(Path(clip).resolve()) for clip in clips)],
+        "quickstart": ["run"],
+        "sweep of 1 cell": _SWEEP,
+        "sweep of 6 cells": [
+            *_SWEEP,
+            "--config.sweep.seeds=0,1,2",
+            "--config.sweep.grid.train.learning_rate=0.01,0.03",
+        ],
+    }.items():
+        with tempfile.TemporaryDirectory() as cache:
+            (cold, memory), *warm = (run(arguments, Path(cache)) for _ in range(4))
+            programs = len(list(Path(cache).glob("compiled/*-cache")))
+        print(
+            f"{name:18}cold {cold:5.1f} s  warm {statistics.median(s for s, _ in warm):6.2f} s"
+            f"{memory:6.0f} MB{programs:4} programs compiled",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
