@@ -11,7 +11,7 @@ from marn_jax.configs import compare_methods
 def get_config() -> ConfigDict:
     config = compare_methods.get_config()
     config.baselines = ()
-    config.evaluate.update(split="validation", protocols=(), also=())
+    config.evaluate.update(split="validation", protocols=(), also=(), robustness=True)
     config.sweep.variants = {
         "no correction": {"model.correct": False},
         "no projection": {"model.project": False},

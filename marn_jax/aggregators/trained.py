@@ -15,7 +15,7 @@ from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
 from marn_jax.aggregators.contract import AggregatorModule, Pooled
 from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
-from marn_jax.devices import join_rows, own_rows, replicate, replicated
+from marn_jax.devices import is_bound_by_launches, join_rows, own_rows, replicate, replicated
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
 from marn_jax.features.npz import OWN_EMBEDDER, check_frames
@@ -26,7 +26,7 @@ from marn_jax.weights import load_tree, save_tree
 
 FORMAT = 1
 BUNDLED = {"sface": Path(__file__).parent / "sface"}
-_FRAMES_A_BATCH = 8192
+
 FRAMES_A_CHUNK = 16384  # Longer templates are pooled in chunks of this size.
 
 
@@ -120,21 +120,18 @@ class Aggregator:
     def _pool(self, templates: Sequence[Template]) -> Iterator[tuple[list[int], Pooled]]:
         """Pools templates of like length together. Few shapes occur, so few are compiled."""
         groups = defaultdict(list)
-        for row, template in enumerate(templates):
+        for row, template in sorted(enumerate(templates), key=lambda each: -len(each[1])):
             groups[template.is_video, _padded_length(len(template))].append(row)
+        frames_a_batch = 65536 if is_bound_by_launches() else 4096
         variables, running = replicate(self.variables), None
         for (is_video, length), rows in groups.items():
             if length > FRAMES_A_CHUNK and self.module.takes_chunks:
                 local = jax.device_put(jax.device_get(self.variables))
                 for row in rows:
-                    yield (
-                        [row],
-                        pool_in_chunks(
-                            self.module, local, templates[row], FRAMES_A_CHUNK, self.dimension
-                        ),
-                    )
+                    chunking = (templates[row], FRAMES_A_CHUNK, self.dimension)
+                    yield [row], pool_in_chunks(self.module, local, *chunking)
                 continue
-            most = min(max(_FRAMES_A_BATCH // length, 1), 256) * jax.device_count()
+            most = max(frames_a_batch // max(length, 16), 1) * jax.device_count()
             size = min(most, 1 if len(rows) == 1 else 16 if len(rows) <= 16 else most)
             own = own_rows(size)
             for start in range(0, len(rows), size):

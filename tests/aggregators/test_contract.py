@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marn_jax import InputError, load_aggregator
+from marn_jax.aggregators import recurrence
 from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.registry import AGGREGATORS, build_module
 from marn_jax.aggregators.trained import Aggregator
@@ -112,6 +113,25 @@ def test_chunks_give_the_whole_templates_result(name):
     np.testing.assert_allclose(pieces.vectors[0], whole.vectors[0], atol=3e-5)
     if whole.attention is not None:
         np.testing.assert_allclose(pieces.attention[0], whole.attention[0], atol=1e-5)
+
+
+def test_skipping_padded_steps_gives_what_an_accelerators_whole_scan_does(monkeypatch):
+    model, template = disturbed("marn"), Template([frames(60), frames(150)])
+    batch = batch_of([template, Template([frames(9)])], 384)  # Two of six blocks are skipped.
+
+    def vectors_and_gradients():
+        def total(variables):
+            vectors = model.module.apply(variables, batch).vectors
+            return (vectors**2).sum(), vectors
+
+        return jax.jit(jax.grad(total, has_aux=True))(model.variables)[::-1]
+
+    skipping = vectors_and_gradients()
+    pieces = pool_in_chunks(model.module, model.variables, template, 192, SIZE)
+    monkeypatch.setattr(recurrence, "is_bound_by_launches", lambda: True)
+    whole = vectors_and_gradients()
+    jax.tree.map(partial(np.testing.assert_allclose, atol=3e-5), skipping, whole)
+    np.testing.assert_allclose(pieces.vectors[0], whole[0][0], atol=3e-5)
 
 
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=5))
