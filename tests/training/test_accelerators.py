@@ -1,6 +1,8 @@
 """What can be checked of the accelerator path without one."""
 
 import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -17,7 +19,7 @@ from marn_jax.training import aggregation, feeding
 from marn_jax.training.aggregation import AggregatorTraining
 from marn_jax.training.embedding import EmbedderTraining
 from marn_jax.training.stills import Stills, training_batches
-from tests.support import QUICK, logged, marn, save_npz
+from tests.support import QUICK, ROOT, logged, marn, save_npz
 
 
 @pytest.fixture
@@ -120,3 +122,15 @@ def test_an_epoch_shows_every_picture_once_and_resumes_anywhere():
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(12))
     assert list(epochs[0]) != list(epochs[1])
     np.testing.assert_equal(batches(5), whole[4:])
+
+
+def test_the_gpu_benchmarks_need_only_jax_flax_optax_orbax_and_pytorch():
+    absent = (
+        "PIL av cv2 filelock grain huggingface_hub matplotlib ml_collections onnx onnxruntime "
+        "safetensors sklearn tensorboardX tensorflow_datasets tqdm"
+    )
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); "
+        "import benchmarks.speed, marn_jax.embedders.peer_weights, marn_jax.training.embedding"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
