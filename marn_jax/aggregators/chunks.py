@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from marn_jax.aggregators.contract import AggregatorModule, Pooled
+from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
 from marn_jax.features.templates import Template, TemplateBatch, pad_templates
 
 
@@ -80,7 +80,7 @@ def _exchanges(
 
     def trace(variables: Any, batch: TemplateBatch) -> list[Any]:
         chunk = _Chunk(**vars(batch))
-        module.apply(variables, chunk)
+        apply_module(module, variables, chunk)
         kinds.extend(how for how, _ in chunk.given)
         return [value for _, value in chunk.given]
 
@@ -97,5 +97,5 @@ def _round(
     known: list[Any],
 ) -> Any:
     chunk = _Chunk(**vars(batch), known=known)
-    pooled = module.apply(variables, chunk)
+    pooled = apply_module(module, variables, chunk)
     return pooled if exchange is None else chunk.given[exchange][1]

@@ -1,7 +1,7 @@
 """What an aggregator takes and gives, and the pieces that most of them share."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -43,6 +43,12 @@ class AggregatorModule(nn.Module):
 
     def __call__(self, batch: TemplateBatch) -> Pooled:
         raise NotImplementedError
+
+
+def apply_module(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Pooled:
+    """Runs a module on features of any float type."""
+    batch = replace(batch, features=batch.features.astype(jnp.float32))
+    return cast(Pooled, module.apply(variables, batch))
 
 
 def unit(vectors: Array) -> Array:

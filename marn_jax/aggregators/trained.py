@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 
 from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
-from marn_jax.aggregators.contract import AggregatorModule, Pooled
+from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
 from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
 from marn_jax.devices import is_bound_by_launches, join_rows, own_rows, replicate, replicated
 from marn_jax.errors import InputError, require_choice
@@ -178,12 +178,6 @@ def has_parameters(module: AggregatorModule, dimension: int) -> bool:
 def _trace(module: AggregatorModule, dimension: int) -> tuple[Pooled, dict[str, Any]]:
     example = pad_templates([Template([])], (1, 1, dimension))
     return jax.eval_shape(lambda batch: module.init_with_output(jax.random.key(0), batch), example)
-
-
-def apply_module(module: AggregatorModule, variables: Any, batch: TemplateBatch) -> Pooled:
-    """Runs a module on features of any float type."""
-    batch = replace(batch, features=batch.features.astype(jnp.float32))
-    return cast(Pooled, module.apply(variables, batch))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -81,17 +81,18 @@ def pad_templates(
     offset: int = 0,
 ) -> TemplateBatch:
     """T frames of each template from `offset` on, as `[B, T, D]`; spare rows are empty."""
-    features, lengths = np.zeros(shape, np.float32), np.zeros(shape[0], np.int32)
+    # A store's float16 is left for the device to widen, which NumPy is slow at.
+    types = {part.dtype for template in templates for part in template.parts}
+    features = np.zeros(shape, np.float16 if types == {np.dtype("float16")} else np.float32)
+    lengths = np.zeros(shape[0], np.int32)
     mask, starts, ends = np.zeros((3, *shape[:2]), bool)
     for row, template in enumerate(templates):
         first = -offset
         for part in template.parts:
             low, high = max(first, 0), min(first + len(part), shape[1])
             if low < high:
-                features[row, low:high], mask[row, low:high] = (
-                    part[low - first : high - first],
-                    True,
-                )
+                features[row, low:high] = part[low - first : high - first]
+                mask[row, low:high] = True
                 starts[row, low], ends[row, high - 1] = low == first, high == first + len(part)
             first += len(part)
         lengths[row] = first + offset

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from marn_jax.aggregators.classifier import new_classifier
-from marn_jax.aggregators.contract import AggregatorModule
-from marn_jax.aggregators.trained import Aggregator, apply_module, has_parameters
+from marn_jax.aggregators.contract import AggregatorModule, apply_module
+from marn_jax.aggregators.trained import Aggregator, has_parameters
 from marn_jax.devices import is_bound_by_launches, replicate, replicated
 from marn_jax.errors import InputError
 from marn_jax.features.sampler import Sampler, training_people

@@ -10,8 +10,7 @@ import optax
 from jax import Array
 
 from marn_jax.aggregators.classifier import class_logits
-from marn_jax.aggregators.contract import AggregatorModule
-from marn_jax.aggregators.trained import apply_module
+from marn_jax.aggregators.contract import AggregatorModule, apply_module
 from marn_jax.devices import replicated
 from marn_jax.errors import InputError
 from marn_jax.settings import TrainSettings
