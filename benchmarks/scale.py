@@ -98,7 +98,7 @@ CASES: dict[str, Callable[[Path], Work]] = {
         for name in ("marn_plus", "marn")
         for n in (50_000, 200_000)
     },
-    **{f"ijbs_{name}": partial(ijbs, name) for name in ("avg_pool_raw", "marn_plus")},
+    **{f"ijbs_{name}": partial(ijbs, name) for name in ("avg_pool_raw", "nan")},
     **{f"{count}_subjects": partial(many_subjects, count) for count in (3107, 31_070)},
 }
 

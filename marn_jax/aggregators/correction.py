@@ -10,7 +10,9 @@ from jax import Array
 
 from marn_jax.features.templates import TemplateBatch
 
-_RIDGE = 0.5  # As a share of the frames' mean variance.
+# A share of the frames' mean variance, for each dimension per person. A person is one sample,
+# however many frames it has: with a fixed ridge, a fit on few people ruins new ones.
+_RIDGE = 32
 _PRIOR = 0.3  # The regression shrinks toward this multiple of the identity.
 
 
@@ -38,6 +40,8 @@ def _fit(frames: Array, batch: TemplateBatch) -> dict[str, Array]:
     weighted = weights[..., None] * (frames - mean)
     covariance = jnp.einsum("bti,btj->ij", weighted, frames - mean)
     cross = weighted.sum(axis=1).T @ (batch.references - centre)
-    ridge = (_RIDGE * jnp.trace(covariance) / size + 1e-9) * jnp.eye(size)
+    begins = jnp.any(batch.references != jnp.roll(batch.references, 1, axis=0), axis=1)
+    people = jnp.maximum(jnp.sum(begins & batch.mask[:, 0]), 1)
+    ridge = (_RIDGE * jnp.trace(covariance) / people + 1e-9) * jnp.eye(size)
     kernel = jnp.linalg.solve(covariance + ridge, cross + _PRIOR * ridge)
     return {"kernel": kernel, "bias": -mean @ kernel, "centre": centre}

@@ -115,7 +115,7 @@ def threshold_at(
     """
     allowed = allowed_errors(rate, total or len(impostor), spare)
     highest = np.sort(keep_highest(impostor, allowed.max() + 1))[::-1]
-    return np.append(highest, -np.inf)[np.minimum(allowed, len(highest))]
+    return np.append(highest, np.float64(-np.inf))[np.minimum(allowed, len(highest))]
 
 
 def allowed_errors(rate: ArrayLike, total: ArrayLike, spare: int = 0) -> np.ndarray:

@@ -70,7 +70,7 @@ def _tpir(
     unmated = unmated[np.argsort(-alarms[unmated])]
     raised = np.cumsum(weights[:, unmated], axis=1)
     tolerated = np.sum(raised <= allowed_errors(fpir, raised[:, -1:], spare), axis=1)
-    thresholds = np.append(alarms[unmated], np.inf)[tolerated]
+    thresholds = np.append(alarms[unmated], np.float64(np.inf))[tolerated]
     accepted = hits[mated] > thresholds[:, None]
     return np.sum(scored[:, mated] * accepted, axis=1) / scored[:, mated].sum(axis=1)
 

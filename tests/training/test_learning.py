@@ -6,7 +6,7 @@ import pytest
 
 from marn_jax import load_aggregator
 from marn_jax.training.aggregation import AggregatorTraining
-from tests.support import QUICK, as_arrays, logged, marn, refusal, save_npz
+from tests.support import QUICK, ROOT, as_arrays, logged, marn, refusal, save_npz
 
 
 def rank1(results):
@@ -113,3 +113,13 @@ def test_a_collapsed_model_is_reported(tmp_path):
     )
     assert results["methods"]["avg_pool"]["runs"][0]["collapsed"]
     assert "collapsed" in results["notes"][0]
+
+
+def test_a_correction_fitted_on_few_people_does_no_harm(tmp_path):
+    arrays = dict(np.load(ROOT / "datasets/quickstart.npz"))
+    trained = arrays["splits"] == "train"
+    spare = trained & ~np.isin(arrays["subjects"], np.unique(arrays["subjects"][trained])[:30])
+    path = save_npz(tmp_path, arrays, splits=np.where(spare, "test", arrays["splits"]))
+    results = marn("run", "features", tmp_path / "w", {"data.path": path, "train.steps": 0})
+    found = {n: m["protocols"]["clip_to_still"]["rank1"] for n, m in results["methods"].items()}
+    assert found["marn_plus"] >= found["avg_pool"]
