@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 
 from marn_jax.devices import usable_cores
 
@@ -19,6 +20,17 @@ def loadable_model(path: Path) -> onnx.ModelProto:
     """SFace lists its weights as inputs, which no runtime accepts as shipped."""
     model = onnx.load(path)
     del model.graph.input[1:]
+    return model
+
+
+def with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """OpenVINO misreads weights that are quantised in blocks, so it gets them unpacked."""
+    graph = model.graph
+    known = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "DequantizeLinear"]:
+        [values] = ReferenceEvaluator(node).run(None, {name: known[name] for name in node.input})
+        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
     return model
 
 
@@ -45,9 +57,8 @@ def open_vino(path: Path, precision: str) -> Embed:
 
     core = openvino.Core()
     hints = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": precision}
-    model = core.compile_model(
-        core.read_model(loadable_model(path).SerializeToString()), "CPU", hints
-    )
+    graph = with_float_weights(loadable_model(path)).SerializeToString()
+    model = core.compile_model(core.read_model(graph), "CPU", hints)
     queue = openvino.AsyncInferQueue(model)
 
     def embed(crops: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,14 @@ from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
 from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
 from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
-from marn_jax.devices import is_bound_by_launches, join_rows, own_rows, replicate, replicated
+from marn_jax.devices import (
+    is_bound_by_launches,
+    join_rows,
+    own_rows,
+    replicate,
+    replicated,
+    usable_cores,
+)
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
 from marn_jax.features.npz import OWN_EMBEDDER, check_frames
@@ -123,7 +131,7 @@ class Aggregator:
         for row, template in sorted(enumerate(templates), key=lambda each: -len(each[1])):
             groups[template.is_video, _padded_length(len(template))].append(row)
         frames_a_batch = 65536 if is_bound_by_launches() else 4096
-        variables, running = replicate(self.variables), None
+        blocks = []
         for (is_video, length), rows in groups.items():
             if length > FRAMES_A_CHUNK and self.module.takes_chunks:
                 local = jax.device_put(jax.device_get(self.variables))
@@ -133,14 +141,23 @@ class Aggregator:
                 continue
             most = max(frames_a_batch // max(length, 16), 1) * jax.device_count()
             size = min(most, 1 if len(rows) == 1 else 16 if len(rows) <= 16 else most)
+            blocks += [
+                (rows[i : i + size], size, length, is_video) for i in range(0, len(rows), size)
+            ]
+        variables = replicate(self.variables)
+
+        def run(block: tuple[list[int], int, int, bool]) -> tuple[list[int], Pooled]:
+            rows, size, length, is_video = block
             own = own_rows(size)
-            for start in range(0, len(rows), size):
-                block = rows[start : start + size]
-                shape = (own.stop - own.start, length, self.dimension)
-                batch = pad_templates([templates[row] for row in block[own]], shape, is_video)
-                jax.block_until_ready(running)  # Pad one batch ahead of the device, no more.
-                running = _apply(self.module, variables, join_rows(batch))
-                yield block, running
+            shape = (own.stop - own.start, length, self.dimension)
+            batch = pad_templates([templates[row] for row in rows[own]], shape, is_video)
+            return rows, jax.block_until_ready(_apply(self.module, variables, join_rows(batch)))
+
+        # Batches side by side use a CPU's cores, or overlap a transfer with an accelerator's work.
+        # Several devices must all start their programs in one order.
+        threads = 1 if jax.device_count() > 1 else 2 if is_bound_by_launches() else usable_cores()
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(run, blocks)
 
 
 def load_aggregator(source: str | Path) -> Aggregator:
