@@ -1,6 +1,7 @@
 """Convolutions and matrix products, lowered to what is fast on the device at hand."""
 
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from pathlib import Path
 
 import jax
@@ -69,7 +70,9 @@ def convolve(
             product = matmul(picked.reshape(-1, channels_in), kernel[0, 0], precision)
             return product.reshape(*picked.shape[:3], channels_out)
         if groups == channels_out and channels_in == 1:
-            return _depthwise(images, kernel, strides, padding, dilation)
+            # Ten times the speed of XLA's grouped convolution.
+            taps = _taps(images, (height, width), strides, padding, dilation)
+            return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(-1, channels_out)))
         precision = "float32"  # XLA's CPU convolution does not use bfloat16 units.
     return lax.conv_general_dilated(
         images.astype(precision),
@@ -83,27 +86,39 @@ def convolve(
     ).astype(jnp.float32)
 
 
+def max_pool(images: Array, window: Pair, strides: Pair, padding: Sequence[Pair]) -> Array:
+    """Of `[n, H, W, C]`. On a CPU, maxima of shifted copies are far faster than XLA's own."""
+    if jax.default_backend() == "cpu" and max(window) <= 3:
+        return reduce(jnp.maximum, _taps(images, window, strides, padding, fill=-np.inf))
+    padding = ((0, 0), *padding, (0, 0))
+    return lax.reduce_window(images, -np.inf, lax.max, (1, *window, 1), (1, *strides, 1), padding)
+
+
 def _exactness(precision: str) -> lax.Precision:
     """Accelerators round float32 operands unless told not to."""
     return lax.Precision.HIGHEST if precision == "float32" else lax.Precision.DEFAULT
 
 
-def _depthwise(
-    images: Array, kernel: Array, strides: Pair, padding: tuple[Pair, Pair], dilation: Pair
-) -> Array:
-    """Shifted multiply-adds: on a CPU, ten times the speed of XLA's grouped convolution."""
+def _taps(
+    images: Array,
+    window: Pair,
+    strides: Pair,
+    padding: Sequence[Pair],
+    dilation: Pair = (1, 1),
+    fill: float = 0,
+) -> list[Array]:
+    """For each place in the window, row by row, what every output pixel sees there."""
+    padded = jnp.pad(images, ((0, 0), *padding, (0, 0)), constant_values=fill)
     # Without the barrier XLA recomputes the padding and the previous activation for every tap.
-    padded = lax.optimization_barrier(jnp.pad(images, ((0, 0), *padding, (0, 0))))
-    rows, columns = (padded.shape[1 + a] - (kernel.shape[a] - 1) * dilation[a] for a in (0, 1))
-    taps = [
+    padded = lax.optimization_barrier(padded)
+    rows, columns = (padded.shape[1 + a] - (window[a] - 1) * dilation[a] for a in (0, 1))
+    return [
         lax.slice(
             padded,
             (0, i * dilation[0], j * dilation[1], 0),
             (len(padded), i * dilation[0] + rows, j * dilation[1] + columns, padded.shape[3]),
             (1, *strides, 1),
         )
-        * kernel[i, j, 0]
-        for i in range(kernel.shape[0])
-        for j in range(kernel.shape[1])
+        for i in range(window[0])
+        for j in range(window[1])
     ]
-    return sum(taps[1:], taps[0])

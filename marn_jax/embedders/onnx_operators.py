@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from marn_jax.embedders.convolution import convolve, matmul
+from marn_jax.embedders.convolution import convolve, matmul, max_pool
 from marn_jax.errors import InputError
 
 Tensor = Any  # A NumPy constant or a traced JAX array.
@@ -88,7 +88,7 @@ def _pool(node: Node, x: Tensor) -> Tensor:
 
     total = np.add(padding, overhang).tolist()
     if node.operator == "MaxPool":
-        return reduce(x, -np.inf, lax.max, total)
+        return max_pool(x, window, strides, total)
     counted = jnp.pad(
         jnp.ones((1, *x.shape[1:3], 1)),
         ((0, 0), *padding, (0, 0)),

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from marn_jax.embedders.convolution import convolve, matmul
+from marn_jax.embedders.convolution import convolve, matmul, max_pool
 from marn_jax.embedders.weight_files import read_tensors, require_tensors
 from marn_jax.errors import InputError
 
@@ -74,7 +74,7 @@ def forward(network: str, weights: Weights, pictures: Array) -> list[Array]:
         if window:
             x = jnp.where(jnp.isnan(x), -1e4, x) if network == "pnet" else x
             rounded_up = [(0, -(size - window) % 2) for size in x.shape[1:3]]
-            x = nn.max_pool(x, (window, window), (2, 2), rounded_up)
+            x = max_pool(x, (window, window), (2, 2), rounded_up)
     if dense:
         number = len(convolutions) + 1
         x = x.swapaxes(1, 2).reshape(len(x), -1)  # The original was trained on transposed pictures.
