@@ -1,6 +1,6 @@
 """Whole commands as users meet them: `python -m benchmarks.commands FIRST_CLIP SECOND_CLIP`.
 
-Each runs once with an empty compilation cache and then three times with a warm one, always in a
+Each runs once with an empty compilation cache and then twice with a warm one, always in a
 new process and a new workdir.
 """
 
@@ -46,7 +46,7 @@ def main(clips: list[str]) -> None:
         ],
     }.items():
         with tempfile.TemporaryDirectory() as cache:
-            (cold, memory), *warm = (run(arguments, Path(cache)) for _ in range(4))
+            (cold, memory), *warm = (run(arguments, Path(cache)) for _ in range(3))
             programs = len(list(Path(cache).glob("compiled/*-cache")))
         print(
             f"{name:18}cold {cold:5.1f} s  warm {statistics.median(s for s, _ in warm):6.2f} s"
