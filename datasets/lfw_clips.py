@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -24,7 +25,7 @@ class LfwClips(LfwPhotographs):
 
     VERSION = tfds.core.Version("1.0.0")
     simulated = True
-    official_media: int | None = 9742
+    official_media: ClassVar[int | None] = 9742
     _photographs_a_person: int | None = _CLIPS_A_PERSON
 
     def list_media(self) -> list[Medium]:

@@ -36,6 +36,9 @@ class ParallelLstms(nn.Module):
         # Blocks that hold only padding are skipped, unless they are single steps.
         used = batch.mask.reshape(rows, -1, block).any(axis=(0, 2)) if 1 < block < length else None
 
+        def in_blocks(sequence: Array) -> Array:
+            return sequence.reshape(-1, block, *sequence.shape[1:])
+
         def backward(sequence: Array) -> Array:
             unused = 0 if used is None else block * jnp.sum(~used)
             return jnp.roll(sequence[::-1], -unused, axis=0)
@@ -49,9 +52,9 @@ class ParallelLstms(nn.Module):
             )
             bias = self.param(f"bias{layer}", nn.initializers.zeros, (*shape[:2], 1, shape[3]))
             both_ways = jnp.stack([sequence, backward(sequence)][:directions], axis=1)
-            blocks = [each.reshape(-1, block, *each.shape[1:]) for each in (both_ways, carries)]
+            blocks = (in_blocks(both_ways), in_blocks(carries), used)
             zeros = jnp.zeros((directions, 2, self.count, rows, self.hidden), inputs.dtype)
-            states = batch.relay(partial(_scan, kernel, bias, (*blocks, used)), zeros)
+            states = batch.relay(partial(_scan, kernel, bias, blocks), zeros)
             sequence = jnp.concatenate([states[:, 0], backward(states[:, -1])][:directions], -1)
         return sequence.transpose(2, 0, 1, 3)
 
