@@ -4,6 +4,7 @@ After every kill the same command is started again. Whenever a stage gets to its
 must equal an undisturbed run's, and it then starts over until all its kills have landed.
 """
 
+import hashlib
 import os
 import random
 import shutil
@@ -12,6 +13,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from array_record.python.array_record_module import ArrayRecordReader
+from tensorflow_datasets.proto import tf_example_pb2
 
 from marn_jax.files import file_sha256
 
@@ -37,9 +41,21 @@ def start(stage: str, folder: Path) -> subprocess.Popen[bytes]:
     )
 
 
+def content(path: Path) -> str:
+    """A file's hash. Protobuf orders a record's fields at random, so they are sorted first."""
+    if ".array_record" not in path.name:
+        return file_sha256(path)
+    records = ArrayRecordReader(str(path)).read_all()
+    ordered = (
+        each.SerializeToString(deterministic=True)
+        for each in map(tf_example_pb2.Example.FromString, records)
+    )
+    return hashlib.sha256(b"".join(ordered)).hexdigest()
+
+
 def outputs(stage: str, folder: Path) -> dict[Path, str]:
     return {
-        p.relative_to(folder): file_sha256(p)
+        p.relative_to(folder): content(p)
         for pattern in OUTPUTS[stage]
         for p in folder.glob(pattern)
     }

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
-from marn_jax.features.templates import Template, TemplateBatch, pad_templates
+from marn_jax.features.templates import Template, TemplateBatch, batch_type, pad_templates
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,12 @@ def pool_in_chunks(
     module: AggregatorModule, variables: Any, template: Template, size: int, dimension: int
 ) -> Pooled:
     """The result for a batch of this one template, read `size` frames at a time."""
-    count = -(-len(template) // size)
+    count, dtype = -(-len(template) // size), batch_type([template])
 
     def read(chunk: int) -> TemplateBatch:
-        return pad_templates([template], (1, size, dimension), template.is_video, chunk * size)
+        return pad_templates(
+            [template], (1, size, dimension), template.is_video, chunk * size, dtype
+        )
 
     def run(chunk: int, exchange: int | None) -> Any:
         return jax.device_get(_round(module, exchange, variables, read(chunk), known[chunk]))

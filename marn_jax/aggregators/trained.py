@@ -27,7 +27,13 @@ from marn_jax.devices import (
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
 from marn_jax.features.npz import OWN_EMBEDDER, check_frames
-from marn_jax.features.templates import Template, TemplateBatch, pad_templates, unit_rows
+from marn_jax.features.templates import (
+    Template,
+    TemplateBatch,
+    batch_type,
+    pad_templates,
+    unit_rows,
+)
 from marn_jax.files import read_json, write_json
 from marn_jax.hub import download
 from marn_jax.weights import load_tree, save_tree
@@ -144,13 +150,13 @@ class Aggregator:
             blocks += [
                 (rows[i : i + size], size, length, is_video) for i in range(0, len(rows), size)
             ]
-        variables = replicate(self.variables)
+        variables, dtype = replicate(self.variables), batch_type(templates)
 
         def run(block: tuple[list[int], int, int, bool]) -> tuple[list[int], Pooled]:
             rows, size, length, is_video = block
             own = own_rows(size)
             shape = (own.stop - own.start, length, self.dimension)
-            batch = pad_templates([templates[row] for row in rows[own]], shape, is_video)
+            batch = pad_templates([templates[row] for row in rows[own]], shape, is_video, 0, dtype)
             return rows, jax.block_until_ready(_apply(self.module, variables, join_rows(batch)))
 
         # Batches side by side use a CPU's cores, or overlap a transfer with an accelerator's work.

@@ -74,16 +74,21 @@ def read_templates(store: FeatureStore, templates: Templates) -> list[Template]:
     ]
 
 
+def batch_type(templates: Sequence[Template]) -> type:
+    """A store's float16 is left for the device to widen, which NumPy is slow at."""
+    is_half = all(part.dtype == np.float16 for template in templates for part in template.parts)
+    return np.float16 if is_half else np.float32
+
+
 def pad_templates(
     templates: Sequence[Template],
     shape: tuple[int, int, int],
     is_video: bool = True,
     offset: int = 0,
+    dtype: type = np.float32,
 ) -> TemplateBatch:
     """T frames of each template from `offset` on, as `[B, T, D]`; spare rows are empty."""
-    # A store's float16 is left for the device to widen, which NumPy is slow at.
-    types = {part.dtype for template in templates for part in template.parts}
-    features = np.zeros(shape, np.float16 if types == {np.dtype("float16")} else np.float32)
+    features = np.zeros(shape, dtype)
     lengths = np.zeros(shape[0], np.int32)
     mask, starts, ends = np.zeros((3, *shape[:2]), bool)
     for row, template in enumerate(templates):

@@ -82,6 +82,13 @@ def test_two_hosts_stop_together_and_give_one_hosts_result(fields, undisturbed, 
     wait_until(has_checkpoint(tmp_path), hosts[0])
     hosts[1].send_signal(signal.SIGTERM)
     assert all("stopped and saved" in output for output in finish(*hosts, code=130))
+    # They carry on as with a store that is too large for the devices.
+    (tmp_path / "streamed.py").write_text(
+        "from marn_jax.configs.features import get_config\n"
+        "from marn_jax.training import feeding\n"
+        "feeding._ROOM_ON_A_CPU = 0\n"
+    )
+    command = arguments("run", tmp_path / "streamed.py", tmp_path, fields)
     leader, follower = finish(*two_hosts(command))
     assert "Rank-1" in leader
     assert "Rank-1" not in follower
