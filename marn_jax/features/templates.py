@@ -88,7 +88,7 @@ def pad_templates(
     dtype: type = np.float32,
 ) -> TemplateBatch:
     """T frames of each template from `offset` on, as `[B, T, D]`; spare rows are empty."""
-    features = np.zeros(shape, dtype)
+    features: np.ndarray = np.zeros(shape, dtype)
     lengths = np.zeros(shape[0], np.int32)
     mask, starts, ends = np.zeros((3, *shape[:2]), bool)
     for row, template in enumerate(templates):
