@@ -11,12 +11,12 @@ from pathlib import Path
 import av
 
 from benchmarks.commands import run
-from marn_jax.faces.video import read_frames
+from marn_jax.faces.footage import Footage
 
 
 def write_loop(clip: Path, path: Path, seconds: int) -> None:
     """Encodes one round, and repeats its packets."""
-    frames = [frame for _, frame in read_frames([clip])]
+    frames = [frame.picture for frame in Footage([clip]).frames()]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"bf": "0"})
         stream.height, stream.width = frames[0].shape[:2]

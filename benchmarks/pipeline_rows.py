@@ -58,7 +58,7 @@ def video(detector: str) -> Row:
     from marn_jax import TemplateMaker
     from marn_jax.embedders.published import SFACE
     from marn_jax.faces.align import align
-    from marn_jax.faces.video import read_frames
+    from marn_jax.faces.footage import Footage
 
     if not os.environ.get("MARN_BENCH_VIDEO"):
         raise InputError("it needs a short video of one face in MARN_BENCH_VIDEO")
@@ -69,7 +69,7 @@ def video(detector: str) -> Row:
     )
 
     def peer(embed: peers.Embed) -> np.ndarray:
-        frames, crops = np.stack([frame for _, frame in read_frames([path])]), []
+        frames, crops = np.stack([frame.picture for frame in Footage([path]).frames()]), []
         for block in np.array_split(frames, -(-len(frames) // 16)):
             found = zip(block, mtcnn.detect(block, landmarks=True)[2], strict=True)
             crops += [
@@ -82,7 +82,7 @@ def video(detector: str) -> Row:
     contenders = {"marn-jax": lambda: maker.template(path).vector}
     for name, tuned in (("facenet-pytorch, ONNX Runtime", False), ("the same, tuned", True)):
         contenders[name] = partial(peer, peers.onnx_runtime(SFACE.locate(), tuned))
-    frames = sum(1 for _ in read_frames([path]))
+    frames = sum(1 for _ in Footage([path]).frames())
     # Another detector's landmarks give a slightly different template.
     return Row(
         f"Video file to template, with {detector}",

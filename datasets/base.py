@@ -24,10 +24,12 @@ from tqdm import tqdm
 
 from marn_jax.devices import usable_cores
 from marn_jax.errors import InputError, UnreadableError
-from marn_jax.faces.reader import FaceReader, Marks, Tally, read_crop, write_crop
+from marn_jax.faces.footage import Marks
+from marn_jax.faces.reader import FaceReader, Tally, read_crop, write_crop
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol, digest
+from marn_jax.features.store import dataset_label
 from marn_jax.files import (
     atomic_write,
     bucket_path,
@@ -80,6 +82,11 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         if not self.listing:
             raise InputError(
                 f"{self.root} holds none of the media that it lists; {self.instructions}"
+            )
+        if settings.degrade and (self.simulated or all(m.kind != "video" for m in self.listing)):
+            raise InputError(
+                f"{self.name} has no real video to make a poor twin of; "
+                "drop data.degrade and evaluate.qualities"
             )
         self.key = f"{self.name}-{fingerprint(self._describe())}"
         self.folder = cache_folder() / "prepared" / self.key
@@ -148,7 +155,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             for unit, official in (("media", self.official_media), ("files", self.official_files))
         ]
         lines = [
-            f"{self.name}: {', '.join(counts)}, {found['subjects']:,} subjects, "
+            f"{dataset_label(found)}: {', '.join(counts)}, {found['subjects']:,} subjects, "
             f"{found['frames']:,} faces, {found['frames_without_face']:,} frames without one"
         ]
         lines += [f"  {name}: {why}" for name, whys in found["problems"].items() for why in whys]
@@ -185,6 +192,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         files = sum(len(medium.files) for medium in self.listing)
         return {
             "name": self.name,
+            "degrade": self.settings.degrade,
             "version": str(self.VERSION),
             "fingerprint": self.key,
             "preprocessing": self.preprocessing(),

@@ -9,7 +9,7 @@ import tensorflow_datasets as tfds
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.manifest import read_manifest
 from marn_jax.errors import InputError
-from marn_jax.faces.video import by_number, is_media, is_picture
+from marn_jax.faces.formats import by_number, is_media, is_picture
 from marn_jax.features.media import KINDS, SPLIT_SPELLINGS, SPLITS, spelt_as
 
 

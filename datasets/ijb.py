@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import read_columns
 from marn_jax.errors import InputError
-from marn_jax.faces.reader import Marks
+from marn_jax.faces.footage import Marks
 from marn_jax.features.protocols import Identification, Protocol, Templates, Verification
 
 

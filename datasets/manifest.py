@@ -7,8 +7,8 @@ import numpy as np
 from marn_jax.datasets.base import Medium
 from marn_jax.datasets.spreadsheet import BOX_COLUMNS, Row, read_rows
 from marn_jax.errors import InputError
-from marn_jax.faces.reader import Marks
-from marn_jax.faces.video import by_number, files_of, is_picture
+from marn_jax.faces.footage import Marks
+from marn_jax.faces.formats import by_number, files_of, is_picture
 from marn_jax.features.media import KINDS, SPLITS, spelt_as
 
 _KNOWN = {"path", "subject", "split", "kind", "source", "clip", "frame", "landmarks", *BOX_COLUMNS}

@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, largest_of_each_frame, read_columns, slashes
 from marn_jax.errors import InputError
-from marn_jax.faces.reader import Marks
+from marn_jax.faces.footage import Marks
 from marn_jax.features.protocols import Protocol, Templates, Verification
 
 _EXPERIMENTS = ("control", "handheld")

@@ -4,6 +4,7 @@ from marn_jax.datasets.base import FaceDataset
 from marn_jax.datasets.folder import Folder
 from marn_jax.datasets.ijb import Ijbb, Ijbc
 from marn_jax.datasets.ijbs import Ijbs
+from marn_jax.datasets.interviews import Interviews
 from marn_jax.datasets.lfw import Lfw
 from marn_jax.datasets.lfw_clips import LfwClips, LfwClipsUnseen, LfwPeople
 from marn_jax.datasets.ms_celeb import MsCeleb
@@ -18,6 +19,7 @@ BUILDERS: dict[str, type[FaceDataset]] = {
     builder.name: builder
     for builder in (
         Folder,
+        Interviews,
         Lfw,
         LfwClips,
         LfwClipsUnseen,

@@ -11,8 +11,8 @@ import tensorflow_datasets as tfds
 from marn_jax.datasets.base import FaceDataset, Medium, held_out
 from marn_jax.datasets.folder import by_pattern
 from marn_jax.datasets.official_files import corners, header_of, read_columns, slashes
-from marn_jax.faces.reader import Marks
-from marn_jax.faces.video import by_number
+from marn_jax.faces.footage import Marks
+from marn_jax.faces.formats import by_number
 
 _BOX = ("FACE_X", "FACE_Y", "FACE_WIDTH", "FACE_HEIGHT")
 _POINTS = tuple(f"P{point}{axis}" for point in (8, 11, 15, 18, 20) for axis in "XY")

@@ -11,8 +11,8 @@ import tensorflow_datasets as tfds
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, read_columns, slashes
 from marn_jax.errors import InputError
-from marn_jax.faces.reader import Marks
-from marn_jax.faces.video import by_number
+from marn_jax.faces.footage import Marks
+from marn_jax.faces.formats import by_number
 from marn_jax.features.protocols import Protocol, named_pairs
 
 Pair = tuple[str, str, bool, int]  # Two videos, whether they show one person, and the fold.

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from marn_jax.errors import InputError
+from marn_jax.errors import InputError, require_choice
+
+QUALITIES: dict[str, Any] = {"sharp": "", "small": "small", "approach": "approach"}  # -> degrade
 
 
 def _require_at_least(section: Any, prefix: str, **least: float) -> None:
@@ -23,6 +25,7 @@ class DataSettings:
     cropped: bool = False  # Each picture is already a face's box, so there is no search.
     align: bool = True
     frame_step: int = 1
+    degrade: Literal["", "small", "approach"] = ""  # Read each video's poor twin instead.
     columns: tuple[str, ...] = ()  # "NAME=position", where an official table differs from ours.
 
     def __post_init__(self) -> None:
@@ -95,8 +98,15 @@ class EvaluateSettings:
     split: Literal["test", "validation"] = "test"
     protocols: tuple[str, ...] = ()  # Empty: the dataset's usual ones.
     also: tuple[str, ...] = ()  # Other datasets to score, as "name" or "name=path".
+    # Such as "small_to_sharp": which twins of the videos serve as probes, and as the gallery.
+    qualities: tuple[str, ...] = ()
     convention: Literal["strict", "ijbs", "insightface"] = "strict"
     robustness: bool = False
+
+    def __post_init__(self) -> None:
+        choices = [f"{probes}_to_{gallery}" for probes in QUALITIES for gallery in QUALITIES]
+        for pair in self.qualities:
+            require_choice("evaluate.qualities", pair, choices)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 from marn_jax.cli.main import main
+from marn_jax.faces.footage import Footage
 
 ROOT = Path(__file__).parents[1]
 QUICK = {
@@ -104,6 +105,10 @@ def finish(*processes, code=0):
 def logged(workdir, name="loss"):
     lines = map(json.loads, (Path(workdir) / "metrics.jsonl").read_text().splitlines())
     return {line["step"]: line[name] for line in lines if name in line}
+
+
+def read_video(path, step=1):
+    return [frame.picture for frame in Footage([path]).frames(step)]
 
 
 def write_video(path, frames):

@@ -10,7 +10,13 @@ from marn_jax.evaluation.conventions import Convention
 from marn_jax.evaluation.outcome import Outcome
 from marn_jax.features import protocols
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Classification, Identification, Templates, Verification
+from marn_jax.features.protocols import (
+    AllPairs,
+    Classification,
+    Identification,
+    Templates,
+    Verification,
+)
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import Template, read_templates
 
@@ -43,18 +49,18 @@ class Scorer:
         self._recogniser, self._store, self._convention = recogniser, store, convention
         self._pooled: dict[tuple[bytes, bool], np.ndarray] = {}
 
-    def score(self, protocol: protocols.Protocol) -> Outcome:
-        media = self._store.media
+    def score(self, protocol: protocols.Protocol, twin: "Scorer | None" = None) -> Outcome:
+        """A `twin` has the same media at another quality: the gallery, or pairs' second sides."""
+        media, twin = self._store.media, twin or self
         if isinstance(protocol, Identification):
-            return identify(
-                protocol,
-                media,
-                self.vectors(protocol.probes),
-                self.vectors(protocol.gallery),
-                self._convention,
-            )
-        if isinstance(protocol, Verification):
-            return verify(protocol, media, self.vectors(protocol.templates))
+            probes, gallery = self.vectors(protocol.probes), twin.vectors(protocol.gallery)
+            return identify(protocol, media, probes, gallery, self._convention)
+        if isinstance(protocol, Verification | AllPairs):
+            first = self.vectors(protocol.templates)
+            second = None if twin is self else twin.vectors(protocol.templates)
+            if isinstance(protocol, AllPairs):
+                return verify_all(protocol, media, first, second)
+            return verify(protocol, media, first, second)
         templates, classes = (
             read_templates(self._store, protocol.templates),
             self._recogniser.about["classes"],
@@ -94,6 +100,24 @@ class Scorer:
         return np.stack([self._pooled[key] for key in keys])
 
 
+class _Impostors:
+    """Of up to `most` scores that come in blocks, those that can set a threshold."""
+
+    def __init__(self, most: int):
+        self.count = 0
+        self._kept = max(_SCORES_A_BLOCK, int(max(FARS.values()) * most) + 1)
+        self._blocks: list[np.ndarray] = []
+
+    def add(self, scores: np.ndarray) -> None:
+        self.count += len(scores)
+        self._blocks.append(scores)
+        if sum(map(len, self._blocks)) > 2 * self._kept:
+            self._blocks = [self.highest()]
+
+    def highest(self) -> np.ndarray:
+        return metrics.keep_highest(np.concatenate(self._blocks), self._kept)
+
+
 def identify(
     protocol: Identification,
     media: Media,
@@ -107,8 +131,7 @@ def identify(
     # Equal vectors must tie exactly, but a matrix product may round its columns differently.
     distinct, columns = np.unique(gallery, axis=0, return_inverse=True)
     views = [np.ones(len(gallery), bool), *(protocol.parts == p for p in np.unique(protocol.parts))]
-    kept = max(_SCORES_A_BLOCK, int(max(FARS.values()) * len(probes) * len(gallery)) + 1)
-    searches, impostors, impostor_count = [], [], 0
+    searches, impostors = [], _Impostors(len(probes) * len(gallery))
     step = max(_SCORES_A_BLOCK // len(gallery), 1)
     for start in range(0, len(probes), step):
         rows, block = probe_rows[start : start + step], probes[start : start + step]
@@ -118,10 +141,7 @@ def identify(
         scores[~apart | empty | ~block.any(axis=1, keepdims=True)] = -np.inf
         sought = media.subject_ids[rows]
         searches.append([metrics.search(scores[:, view], sought, enrolled[view]) for view in views])
-        impostors.append(scores[apart & (sought[:, None] != enrolled)])
-        impostor_count += len(impostors[-1])
-        if sum(map(len, impostors)) > 2 * kept:
-            impostors = [metrics.keep_highest(np.concatenate(impostors), kept)]
+        impostors.add(scores[apart & (sought[:, None] != enrolled)])
     whole, *parts = (
         metrics.Search(*map(np.concatenate, zip(*blocks, strict=True)))
         for blocks in zip(*searches, strict=True)
@@ -130,8 +150,9 @@ def identify(
     if convention.ranks_within_parts:
         whole = whole._replace(ranks=np.min([part.ranks for part in parts], axis=0))
     shares = {f"rank{k}": np.array([whole.ranks <= k, whole.mated], float) for k in _RANKS}
-    highest = metrics.keep_highest(np.concatenate(impostors), kept)
-    rates, curves = _accept_rates(whole.mate_scores, whole.mated, highest, impostor_count)
+    rates, curves = _accept_rates(
+        whole.mate_scores, whole.mated, impostors.highest(), impostors.count
+    )
     limits = np.arange(1, min(len(gallery), 50) + 1)
     curves["cmc"] = np.array([limits, metrics.share_within(whole.ranks[whole.mated], limits)])
     open_set = None
@@ -158,9 +179,37 @@ def identify(
     )
 
 
-def verify(protocol: Verification, media: Media, vectors: np.ndarray) -> Outcome:
+def verify_all(
+    protocol: AllPairs, media: Media, vectors: np.ndarray, twins: np.ndarray | None = None
+) -> Outcome:
+    """TAR at FAR. Two templates make one pair or, against `twins`, one each way round."""
+    rows, others = protocol.templates.first_media, vectors if twins is None else twins
+    subjects, sources, empty = media.subject_ids[rows], media.source_ids[rows], ~others.any(axis=1)
+    genuine, owners, impostors = [], [], _Impostors(len(rows) ** 2)
+    for block in np.array_split(np.arange(len(rows)), -(-(len(rows) ** 2) // _SCORES_A_BLOCK)):
+        scores = vectors[block] @ others.T
+        scores[~vectors[block].any(axis=1)] = scores[:, empty] = -np.inf
+        paired, same = sources[block, None] != sources, subjects[block, None] == subjects
+        if twins is None:
+            paired &= block[:, None] < np.arange(len(rows))
+        genuine.append(scores[paired & same])
+        owners.append(rows[block].repeat(np.count_nonzero(paired & same, axis=1)))
+        impostors.add(scores[paired & ~same])
+    scores = np.concatenate(genuine)
+    rates, curves = _accept_rates(
+        scores, np.ones(len(scores), bool), impostors.highest(), impostors.count
+    )
+    return _outcome(media, np.concatenate(owners), rates, curves=curves)
+
+
+def verify(
+    protocol: Verification, media: Media, vectors: np.ndarray, twins: np.ndarray | None = None
+) -> Outcome:
     """TAR at FAR, and accuracy if there are folds. A pair goes under its first template."""
-    scores, same = pair_scores(vectors, protocol.pairs), protocol.same
+    pairs, same = protocol.pairs, protocol.same
+    if twins is not None:
+        vectors, pairs = np.concatenate([vectors, twins]), pairs + np.array([0, len(vectors)])
+    scores = pair_scores(vectors, pairs)
     impostors, owners = scores[~same], protocol.templates.first_media
     if protocol.folds is None:  # Only genuine pairs need rows, and the others may be millions.
         rates, curves = _accept_rates(scores[same], same[same], impostors, len(impostors))

@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,25 +14,16 @@ from marn_jax.embedders.embedder import Embedder, load_embedder
 from marn_jax.faces.align import align, cut_box
 from marn_jax.faces.detections import Detections
 from marn_jax.faces.detectors import detect_inside, in_batches, load_detector
+from marn_jax.faces.footage import Footage, Marks
 from marn_jax.faces.stills import encode_jpeg
 from marn_jax.faces.tracking import Face, Track, Tracker
-from marn_jax.faces.video import read_frames
+from marn_jax.faces.twins import RECIPE, Twin
 from marn_jax.prefetch import one_ahead
 from marn_jax.settings import DataSettings
 
 _LARGEST_CROP = 320  # A picture up to this size may be a ready-made crop that the face fills.
 
 Numbered = Iterable[tuple[int, np.ndarray]]
-
-
-@dataclass(frozen=True, eq=False)
-class Marks:
-    """Where a dataset says that the face is. Only marked frames are read."""
-
-    frames: np.ndarray | None  # [n], counted from 0; None where one mark holds for every frame.
-    boxes: np.ndarray | None = None  # [n, 4]: left, top, right, bottom
-    landmarks: np.ndarray | None = None  # [n, 5, 2]
-    weights: np.ndarray | None = None  # [n]: what each embedding is to be multiplied by.
 
 
 @dataclass
@@ -72,6 +64,9 @@ class FaceReader:
         self.identity: dict[str, Any] = {
             name: getattr(settings, name) for name in ("cropped", "align", "frame_step")
         }
+        self._yunet = cache(lambda: load_detector("yunet"))
+        if settings.degrade:
+            self.identity["degrade"] = {"name": settings.degrade} | RECIPE
         if settings.align or not settings.cropped:
             self._detector = load_detector(settings.detector)
             self.identity["detector"] = self._detector.identity
@@ -80,18 +75,18 @@ class FaceReader:
         self, files: Sequence[Path], tally: Tally, marks: Marks | None = None
     ) -> Iterator[bytes]:
         """JPEG crops in time order: of the marked face, else of the most prominent track."""
-        if marks is None and not self._settings.cropped:
+        footage, settings = Footage(files), self._settings
+        if settings.degrade and not footage.is_still:
+            footage = Twin(footage, settings.degrade, marks, settings.cropped, self._yunet)
+            marks = footage.marks
+        if marks is None and not settings.cropped:
             with tempfile.TemporaryFile() as spool:
-                yield from (read_crop(spool, place) for place in self.follow(files, tally, spool))
+                yield from (read_crop(spool, place) for place in self.follow(footage, tally, spool))
             return
-        rows = (
-            None
-            if marks is None or marks.frames is None
-            else {n: i for i, n in enumerate(marks.frames.tolist())}
-        )
-        yield from self.cut(
-            read_frames(files, rows, self._settings.frame_step, tally.errors), tally, marks, rows
-        )
+        rows = marks.rows() if marks else None
+        frames = footage.frames(settings.frame_step, rows)
+        yield from self.cut(((f.number, f.picture) for f in frames), tally, marks, rows)
+        tally.errors += footage.damage
 
     def cut(
         self,
@@ -145,13 +140,13 @@ class FaceReader:
         growth = (box[2:] - box[:2]) * margin / 2
         return cut_box(picture, box + np.concatenate([-growth, growth]), self._size)
 
-    def follow(self, files: Sequence[Path], tally: Tally, spool: IO[bytes]) -> Sequence[int]:
+    def follow(self, footage: Footage, tally: Tally, spool: IO[bytes]) -> Sequence[int]:
         """Writes every face's crop to `spool`, and returns the places of the leading track's.
 
         Which track leads is known only at the end, and a long video's crops would fill memory.
         """
         tracker, seen = Tracker(self._embed), 0
-        frames = read_frames(files, None, self._settings.frame_step, tally.errors)
+        frames = ((f.number, f.picture) for f in footage.frames(self._settings.frame_step))
         for _, pictures in one_ahead(in_batches(frames)):
             seen += len(pictures)
             for picture, found in zip(pictures, self._search(pictures), strict=True):
@@ -167,6 +162,7 @@ class FaceReader:
                         crop = align(picture, points, self._size)
                     track.places.append(spool.tell())
                     write_crop(spool, encode_jpeg(crop))
+        tally.errors += footage.damage
         best = max(tracker.tracks, key=lambda track: track.prominence, default=Track())
         tally.frames_without_face = seen - len(best.places)
         # A flicker of a frame or two is a false detection more often than a person.

@@ -1,26 +1,72 @@
 """Reading users' pictures, and the JPEG form in which we keep crops."""
 
 import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+import pillow_heif
+from PIL import Image, ImageOps, ImageSequence
 
 from marn_jax.errors import InputError, UnreadableError
+from marn_jax.faces.formats import is_picture
+
+# The further pictures in a JPEG or HEIC file are previews and depth maps, not frames.
+_MAY_BE_ANIMATED = frozenset({".webp", ".png", ".apng", ".avif", ".tif", ".tiff"})
+_USUAL_MILLISECONDS = 40
+
+pillow_heif.register_heif_opener()
 
 
 def read_still(path: Path, encoded: bytes | None = None) -> np.ndarray:
     """An upright uint8 RGB picture, `[H, W, 3]`: the file, or `encoded` bytes from inside it."""
+    with _opened(path, encoded) as image:
+        return _upright_rgb(image)
+
+
+def is_animated(path: Path) -> bool:
+    """Whether a picture's file holds several frames. One that cannot be read does not."""
+    if path.suffix.lower() not in _MAY_BE_ANIMATED:
+        return False
     try:
-        with Image.open(path if encoded is None else io.BytesIO(encoded)) as stored:
-            image = ImageOps.exif_transpose(stored)
-            # Pillow clips 16-bit grey to white instead of scaling it.
-            if image.mode.startswith("I"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return np.asarray(image.convert("RGB"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        with _opened(path) as image:
+            return getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF")
+    except UnreadableError:
+        return False
+
+
+def is_still(path: Path) -> bool:
+    return is_picture(path) and not is_animated(path)
+
+
+def animation_frames(path: Path) -> Iterator[tuple[int, float, Callable[[], np.ndarray]]]:
+    """Each frame's number, its time in seconds, and a function that gives it as RGB."""
+    with _opened(path) as image:
+        time = 0.0
+        for number, frame in enumerate(ImageSequence.Iterator(image)):
+            frame.load()
+            yield number, time, partial(_upright_rgb, frame)
+            time += (frame.info.get("duration") or _USUAL_MILLISECONDS) / 1000
+
+
+@contextmanager
+def _opened(path: Path, encoded: bytes | None = None) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path if encoded is None else io.BytesIO(encoded)) as image:
+            yield image
+    except (OSError, EOFError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UnreadableError(f"cannot read the picture {path}: {error}") from error
+
+
+def _upright_rgb(stored: Image.Image) -> np.ndarray:
+    image = ImageOps.exif_transpose(stored)
+    # Pillow clips 16-bit grey to white instead of scaling it.
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGB"))
 
 
 def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:

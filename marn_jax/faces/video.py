@@ -1,111 +1,151 @@
-"""Streams upright RGB frames from videos and pictures. One frame is in memory at a time."""
+"""Decodes a video file in order, as a player shows it, and carries on past damage."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
-from marn_jax.errors import InputError, UnreadableError
-from marn_jax.faces.stills import read_still
+from marn_jax.errors import UnreadableError
 
-PICTURE_SUFFIXES = frozenset(
-    {
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".png",
-        ".bmp",
-        ".pgm",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".heic",
-    }
-)
-VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
-    | {".wmv", ".asf", ".flv", ".3gp", ".ogv", ".vob", ".mxf", ".h264", ".dav", ".gif"}
-)
+USUAL_RATE = 25  # Frames a second, where a file does not say.
+_THREADS = 4  # Fixed, since what a decoder makes of damage depends on it.
+_PROBED_PACKETS = 500
 
 
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in PICTURE_SUFFIXES
+class Video:
+    """One pass over a file. Afterwards `damage` says what was wrong with it, if anything."""
 
+    def __init__(self, path: Path):
+        self._path = path
+        self._damaged_at: list[float] = []  # Seconds.
+        self._time = 0.0
+        self._interrupted = False  # Once so, a jump of the clock counts as lost frames.
+        self.expected_frames: int | None = None  # From the header, which may be wrong.
 
-def is_media(path: Path) -> bool:
-    """Hidden files, such as macOS's "._" companions, are not."""
-    return not path.name.startswith(".") and (
-        is_picture(path) or path.suffix.lower() in VIDEO_SUFFIXES
-    )
+    @property
+    def damage(self) -> list[str]:
+        if not self._damaged_at:
+            return []
+        first, last = min(self._damaged_at), max(self._damaged_at)
+        where = f"near {first:.1f} s" if last - first < 1 else f"from {first:.1f} to {last:.1f} s"
+        return [f"{self._path} is cut short or damaged {where}; the other frames were read"]
 
+    def __iter__(self) -> Iterator[tuple[int, float, Callable[[], np.ndarray]]]:
+        """Each frame's number, its time in seconds, and a function that gives it as RGB.
 
-def by_number(path: Path | str) -> list[tuple[int, str]]:
-    """A sort key under which frame 2 comes before frame 10."""
-    parts = re.split(r"(\d+)", str(path))
-    return [(int(part), "") if i % 2 else (-1, part) for i, part in enumerate(parts)]
+        Lost frames keep their numbers, so that a list of boxes still fits the rest.
+        """
+        number, stamp, usable = -1, None, False
+        try:
+            index = self._main_stream()
+            with self._open() as container:
+                stream, reformatter = container.streams.video[index], VideoReformatter()
+                period = 1 / float(stream.guessed_rate or USUAL_RATE)
+                seconds = (container.duration or 0) / av.time_base
+                self.expected_frames = stream.frames or round(seconds / period) or None
+                for frame in self._decode(container, stream, period):
+                    # Clocks restart where recordings were joined, and bare streams have none.
+                    known = frame.time is not None and stamp is not None and frame.time > stamp
+                    elapsed = frame.time - stamp if known else period * (number >= 0)
+                    lost = max(round(elapsed / period) - 1, 0) if self._interrupted else 0
+                    number, stamp, self._time = number + 1 + lost, frame.time, self._time + elapsed
+                    if frame.is_corrupt:
+                        self._note_damage()
+                        continue
+                    usable = True
+                    yield number, self._time, partial(_shown, frame, stream, reformatter)
+        except av.FFmpegError as error:
+            raise UnreadableError(
+                f"cannot read the video {self._path}: {error.strerror}"
+            ) from error
+        if not usable:
+            raise UnreadableError(f"cannot read the video {self._path}: it has no whole frame")
 
-
-def files_of(path: Path) -> list[Path]:
-    """A file by itself, or a folder's pictures as the frames of one video."""
-    if not path.is_dir():
-        return [path]
-    frames = sorted((p for p in path.iterdir() if is_media(p) and is_picture(p)), key=by_number)
-    if not frames:
-        raise InputError(f"{path} holds no pictures; give a video, a picture or a folder of frames")
-    return frames
-
-
-def read_frames(
-    files: Sequence[Path],
-    wanted: Collection[int] | None = None,
-    step: int = 1,
-    unreadable: list[str] | None = None,
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Numbered frames, from 0, of one video or of a series of pictures.
-
-    Given the list `unreadable`, a picture that cannot be read is noted there and passed over.
-    """
-    if is_picture(files[0]):
-        for number, path in enumerate(files):
-            if number % step == 0 and (wanted is None or number in wanted):
-                try:
-                    yield number, read_still(path)
-                except UnreadableError as error:
-                    if unreadable is None:
-                        raise
-                    unreadable.append(str(error))
-        return
-    last = None if wanted is None else max(wanted, default=0)
-    try:
+    def _open(self) -> InputContainer:
         # A relative name with a colon in it would be taken for a protocol.
-        with av.open(str(files[0].resolve()), metadata_errors="ignore") as container:
-            if not container.streams.video:
-                raise UnreadableError(f"{files[0]} has no video stream")
-            stream, reformatter, number = container.streams.video[0], VideoReformatter(), -1
-            for number, frame in enumerate(_decode(container, stream, files[0])):
-                if number % step == 0 and (wanted is None or number in wanted):
-                    width = round(frame.width * (stream.sample_aspect_ratio or 1))
-                    rgb = reformatter.reformat(frame, width=width, format="rgb24").to_ndarray()
-                    yield number, np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
-                if number == last:
-                    return
-    except av.FFmpegError as error:
-        raise UnreadableError(f"cannot read the video {files[0]}: {error.strerror}") from error
-    if number < 0:
-        raise UnreadableError(f"cannot read the video {files[0]}: it has no frames")
+        return av.open(str(self._path.resolve()), metadata_errors="ignore")
+
+    def _main_stream(self) -> int:
+        """Not a cover or thumbnail; of several videos the default one, else the largest."""
+        with self._open() as container:
+            streams = container.streams.video
+            if not streams:
+                raise UnreadableError(f"{self._path} has no video stream")
+            probed = islice(container.demux(streams), _PROBED_PACKETS * (len(streams) > 1))
+            counts = Counter(packet.stream.index for packet in probed if packet.size)
+            ranks = [
+                (counts[s.index] > 1, Disposition.default in s.disposition, s.width * s.height)
+                for s in streams
+            ]
+            return ranks.index(max(ranks))
+
+    def _decode(
+        self, container: InputContainer, stream: av.VideoStream, period: float
+    ) -> Iterator[av.VideoFrame]:
+        """Reads in order, as headers miscount frames and seeking misses them."""
+        stream.thread_type, stream.thread_count = "AUTO", _THREADS
+        for packet in self._packets(container, stream, period):
+            try:
+                yield from stream.decode(packet)
+            except av.FFmpegError:
+                self._note_damage()
+
+    def _packets(
+        self, container: InputContainer, stream: av.VideoStream, period: float
+    ) -> Iterator[av.Packet | None]:
+        """The stream's packets, and then the None that drains the decoder."""
+        # MPEG streams also flag the joins of whole segments, after which a keyframe comes at once.
+        may_be_joined = container.format.name in ("mpegts", "mpeg")
+        # Matroska passes over damage without a flag. It shows as unread bytes, or an early end.
+        is_matroska = "matroska" in container.format.name
+        since_flag, read_to, played_to = None, None, 0.0
+        try:
+            for packet in container.demux():
+                if not packet.size:
+                    continue
+                if is_matroska and packet.pts is not None and packet.pos is not None:
+                    start = float(packet.pts * packet.time_base)
+                    if read_to and packet.pos - read_to > 256 and start - played_to > period:
+                        self._note_damage()
+                    end = start + float((packet.duration or 0) * packet.time_base)
+                    read_to, played_to = packet.pos + packet.size, max(played_to, end)
+                if packet.stream is not stream:
+                    continue
+                if packet.is_corrupt:
+                    since_flag = 0
+                elif since_flag is not None:
+                    since_flag = None if packet.is_keyframe else since_flag + 1
+                if since_flag == (3 if may_be_joined else 0):
+                    self._note_damage()
+                yield packet
+        except av.FFmpegError:
+            self._note_damage()
+        yield None
+        if is_matroska and played_to + 0.25 < (container.duration or 0) / av.time_base:
+            self._note_damage()
+
+    def _note_damage(self) -> None:
+        self._damaged_at.append(self._time)
+        self._interrupted = True
 
 
-def _decode(
-    container: av.container.InputContainer, stream: av.VideoStream, path: Path
-) -> Iterator[av.VideoFrame]:
-    """Reads in order, as headers miscount frames and seeking misses them."""
-    stream.thread_type = "AUTO"
-    for packet in container.demux(stream):
-        if packet.is_corrupt:  # Threaded decoding would hide it.
-            raise UnreadableError(f"cannot read the video {path}: it is cut short or damaged")
-        yield from packet.decode()
+def _shown(
+    frame: av.VideoFrame, stream: av.VideoStream, reformatter: VideoReformatter
+) -> np.ndarray:
+    """With square pixels, and turned or mirrored as its display matrix says."""
+    width = round(frame.width * (stream.sample_aspect_ratio or 1))
+    rgb = reformatter.reformat(frame, width=width, format="rgb24", threads=1).to_ndarray()
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        # A pixel (x, y) is shown at (a x + c y, b x + d y).
+        a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
+        if abs(b) > abs(a):
+            rgb, a, d = rgb.swapaxes(0, 1), c, b
+        rgb = rgb[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return np.ascontiguousarray(rgb)

@@ -4,8 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from marn_jax.errors import InputError
 from marn_jax.features.media import Media, group_rows
-from marn_jax.features.protocols import Classification, Identification, Protocol, Templates
+from marn_jax.features.protocols import (
+    AllPairs,
+    Classification,
+    Identification,
+    Protocol,
+    Templates,
+)
 
 # name: the kind of the probes' media, whether they are pooled into sets, whether an aggregator
 # is told that they are video, and the kind of the gallery.
@@ -16,6 +23,8 @@ IDENTIFICATIONS = {
     "set_to_still": ("still", True, False, "still"),
     "set_as_clip_to_still": ("still", True, True, "still"),
 }
+DERIVED = (*IDENTIFICATIONS, "all_pairs", "classification")
+MOST_PAIRED = 200_000  # Templates in `all_pairs`.
 _STILLS_A_SET = 3
 
 
@@ -33,14 +42,30 @@ def derive_protocols(
         return {"classification": Classification(templates)} if len(rows) else {}
     people = [rows[group] for group in group_rows(media.subject_ids[rows])]
     for wanted in [names] if names else [("clip_to_still", "clip_to_clip"), ("still_to_still",)]:
-        built = {
+        built: dict[str, Protocol | None] = {
             name: _identification(media, people, turn, *IDENTIFICATIONS[name])
             for name in wanted
             if name in IDENTIFICATIONS
         }
+        if "all_pairs" in wanted:
+            built["all_pairs"] = all_pairs(media, rows)
         if supported := {name: protocol for name, protocol in built.items() if protocol}:
             return dict(supported)
     return {}
+
+
+def all_pairs(media: Media, rows: np.ndarray) -> AllPairs | None:
+    """None unless `rows` hold both a genuine and an impostor pair."""
+    if len(rows) > MOST_PAIRED:
+        raise InputError(
+            f"all_pairs takes up to {MOST_PAIRED:,} templates, and this split has {len(rows):,}; "
+            "list fewer in a manifest"
+        )
+    subjects = np.unique(media.subject_ids[rows])
+    sources = np.unique([media.subject_ids[rows], media.source_ids[rows]], axis=1)
+    if not 1 < len(subjects) < sources.shape[1]:
+        return None
+    return AllPairs(Templates.of(list(rows), media.is_video[rows]))
 
 
 def _identification(

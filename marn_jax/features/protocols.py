@@ -77,7 +77,14 @@ class Classification:
     templates: Templates
 
 
-Protocol = Verification | Identification | Classification
+@dataclass(frozen=True, eq=False)
+class AllPairs:
+    """Every two templates from different sources, to accept or reject. They are never listed."""
+
+    templates: Templates
+
+
+Protocol = Verification | AllPairs | Identification | Classification
 
 
 def named_pairs(

@@ -38,6 +38,12 @@ class FeatureStore:
         return self.features[start : start + self.media.lengths[medium]]
 
 
+def dataset_label(dataset: dict[str, Any]) -> str:
+    """A dataset's name in what we print, from its part of a store's provenance."""
+    twin = dataset.get("degrade")
+    return f"{dataset['name']} ({twin} twin)" if twin else dataset["name"]
+
+
 def store_exists(folder: Path) -> bool:
     return (folder / "store.json").exists()
 

@@ -1,59 +1,74 @@
 """The protocols that an experiment is scored on, over all its datasets."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+
+import numpy as np
 
 from marn_jax.aggregators.trained import Aggregator
 from marn_jax.errors import InputError, require_choice
 from marn_jax.evaluation.conventions import CONVENTIONS
-from marn_jax.evaluation.outcome import Outcome
 from marn_jax.evaluation.robustness import robustness_curves
 from marn_jax.evaluation.scoring import Scorer
-from marn_jax.features.derived import IDENTIFICATIONS, derive_protocols
-from marn_jax.features.protocols import Identification, Protocol, digest
+from marn_jax.features.derived import DERIVED, all_pairs, derive_protocols
+from marn_jax.features.protocols import AllPairs, Identification, Protocol, digest
 from marn_jax.features.store import FeatureStore
 from marn_jax.files import fingerprint
 from marn_jax.reporting.results import Result
 from marn_jax.settings import Experiment
 
 
+@dataclass(frozen=True)
+class Trial:
+    """Where probes and galleries come from: one store, or two twins with the same media."""
+
+    probes: FeatureStore
+    gallery: FeatureStore
+    qualities: tuple[str, ...] = ()  # Of the two sides, where `evaluate.qualities` names them.
+
+
 class Assessment:
-    def __init__(self, experiment: Experiment, stores: dict[str, FeatureStore]):
-        """`stores` are by the prefix of their protocols' names; the experiment's own has none."""
-        self._settings, self._stores = experiment.evaluate, stores
-        official = [name for store in stores.values() for name in store.protocols]
+    def __init__(self, experiment: Experiment, trials: dict[str, Trial]):
+        """`trials` are by the prefix of their protocols' names, the experiment's own first."""
+        self._settings, self._trials = experiment.evaluate, trials
+        self._stores = list(
+            dict.fromkeys(s for t in trials.values() for s in (t.probes, t.gallery))
+        )
+        official = [name for store in self._stores for name in store.protocols]
         for name in self._settings.protocols:
-            require_choice("protocol", name, [*official, *IDENTIFICATIONS, "classification"])
+            require_choice("protocol", name, [*official, *DERIVED])
         self._protocols = {
-            prefix: self._protocols_of(store, experiment.data.closed_set and not prefix)
-            for prefix, store in stores.items()
+            prefix: self._protocols_of(
+                trial, experiment.data.closed_set and bool(trial.qualities or not prefix)
+            )
+            for prefix, trial in trials.items()
         }
         contents = [
             digest(each) for protocols in self._protocols.values() for each in protocols.values()
         ]
         self.key = fingerprint(
-            [asdict(self._settings), [s.provenance for s in stores.values()], contents]
+            [asdict(self._settings), [store.provenance for store in self._stores], contents]
         )
 
     def score(
         self, aggregator: Aggregator, training: dict[str, object], notes: list[str]
     ) -> Result:
-        convention, own = CONVENTIONS[self._settings.convention], self._stores[""]
-        outcomes: dict[str, Outcome] = {}
-        robustness, collapsed = {}, False
-        for prefix, store in self._stores.items():
+        convention, own = CONVENTIONS[self._settings.convention], self._stores[0]
+        for store in self._stores:
             aggregator.require_embedder(store.provenance["embedder"], store.dimension)
-            scorer = Scorer(aggregator, store, convention)
-            outcomes |= {
-                prefix + name: scorer.score(each) for name, each in self._protocols[prefix].items()
-            }
-            collapsed |= scorer.has_collapsed()
-        first = next(iter(self._protocols[""].values()))
+        scorers = {store: Scorer(aggregator, store, convention) for store in self._stores}
+        outcomes = {
+            prefix + name: scorers[trial.probes].score(protocol, scorers[trial.gallery])
+            for prefix, trial in self._trials.items()
+            for name, protocol in self._protocols[prefix].items()
+        }
+        collapsed = any(scorer.has_collapsed() for scorer in scorers.values())
+        first, robustness = next(p for each in self._protocols.values() for p in each.values()), {}
         if self._settings.robustness and isinstance(first, Identification):
             robustness = robustness_curves(aggregator, own, first)
         about = {
             "split": self._settings.split,
             "embedder": own.provenance["embedder"],
-            "datasets": [store.provenance["dataset"] for store in self._stores.values()],
+            "datasets": [store.provenance["dataset"] for store in self._stores],
             "conventions": {"name": self._settings.convention} | convention.described(),
             "notes": notes
             + [f"{aggregator.name} has collapsed: all its templates are nearly one vector."]
@@ -61,14 +76,16 @@ class Assessment:
         }
         return Result(self.key, about, training | {"collapsed": collapsed}, outcomes, robustness)
 
-    def _protocols_of(self, store: FeatureStore, closed_set: bool) -> dict[str, Protocol]:
-        split, wanted = self._settings.split, self._settings.protocols
+    def _protocols_of(self, trial: Trial, closed_set: bool) -> dict[str, Protocol]:
+        store, split, wanted = trial.probes, self._settings.split, self._settings.protocols
         if store.protocols and split == "test":
             protocols = {
                 name: each for name, each in store.protocols.items() if not wanted or name in wanted
             }
         else:
             protocols = derive_protocols(store.media, split, closed_set, wanted)
+        if trial.qualities:
+            protocols = _between_twins(protocols, trial)
         if not protocols:
             raise InputError(
                 f"too few subjects in the {split} split of "
@@ -77,3 +94,25 @@ class Assessment:
                 "of the kinds that evaluate.protocols asks for"
             )
         return protocols
+
+
+def _between_twins(protocols: dict[str, Protocol], trial: Trial) -> dict[str, Protocol]:
+    """Stills have no twins, and must not be scored under a twin's name."""
+    media, kept = trial.probes.media, {}
+    for name, protocol in protocols.items():
+        if isinstance(protocol, AllPairs):
+            rows = protocol.templates.media
+            videos: Protocol | None = all_pairs(media, rows[media.is_video[rows]])
+        else:
+            is_search = isinstance(protocol, Identification)
+            sides = [
+                getattr(protocol, s if is_search else "templates") for s in ("probes", "gallery")
+            ]
+            fits = all(
+                quality == "sharp" or np.all(media.is_video[side.media])
+                for quality, side in zip(trial.qualities, sides, strict=True)
+            )
+            videos = protocol if fits else None
+        if videos:
+            kept[name] = videos
+    return kept

@@ -10,9 +10,10 @@ import numpy as np
 from marn_jax.aggregators.trained import load_aggregator
 from marn_jax.embedders.embedder import load_embedder
 from marn_jax.errors import InputError
+from marn_jax.faces.footage import Footage
+from marn_jax.faces.formats import files_of, is_picture
 from marn_jax.faces.reader import FaceReader, Tally, read_crop
 from marn_jax.faces.stills import decode_jpeg
-from marn_jax.faces.video import files_of, is_picture
 from marn_jax.reporting.attention import draw_attention, shown_frames
 from marn_jax.settings import DataSettings
 
@@ -79,7 +80,7 @@ class TemplateMaker:
         path, tally = Path(path).expanduser(), Tally()
         files = files_of(path)
         with tempfile.TemporaryFile() as spool:
-            places = self._reader.follow(files, tally, spool)
+            places = self._reader.follow(Footage(files), tally, spool)
             if tally.errors or not places:
                 raise InputError(next(iter(tally.errors), f"no face in {path}"))
             crops = (decode_jpeg(read_crop(spool, place)) for place in places)

@@ -64,6 +64,11 @@ class Source:
     def __init__(self, data: DataSettings, embedder: EmbedderSettings):
         self._data, self._embedder_settings = data, embedder
         self.has_pictures = data.name not in ("features", "quickstart")
+        if data.degrade and not self.has_pictures:
+            raise InputError(
+                "embeddings have no poor twin; drop data.degrade and evaluate.qualities, "
+                "or choose a dataset of videos"
+            )
 
     @cached_property
     def pictures(self) -> Pictures:

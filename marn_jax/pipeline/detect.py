@@ -20,7 +20,7 @@ from marn_jax.evaluation.detection import average_precision, match, precision_re
 from marn_jax.faces.blur import BLUR_LEVELS, blur_level
 from marn_jax.faces.detections import Detections, Detector
 from marn_jax.faces.detectors import in_batches, load_detector
-from marn_jax.faces.video import read_frames
+from marn_jax.faces.footage import Footage
 from marn_jax.files import atomic_write, file_stamp, fingerprint, write_json
 from marn_jax.reporting.detection import write_detection_report
 from marn_jax.reporting.results import FORMAT
@@ -42,7 +42,9 @@ def detection_lines(files: list[str], detector_name: str, step: int) -> Iterator
     detector = load_detector(detector_name)
     yield "path,frame,x,y,width,height,score,landmarks\n"
     for file in files:
-        for number, faces in detect_in(detector, read_frames([Path(file)], step=step)):
+        for number, faces in detect_in(
+            detector, ((f.number, f.picture) for f in Footage([Path(file)]).frames(step))
+        ):
             sized = (
                 np.hstack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2]])
                 .astype(float)
@@ -180,10 +182,11 @@ def _pictures(root: Path, frames: list[Frame], purpose: str) -> Iterator[tuple[F
         wanted.setdefault(name, set()).add(number)
     with tqdm(desc=purpose, total=len(frames), disable=None) as bar:
         for name, numbers in wanted.items():
-            missing = set(numbers)
-            for number, picture in read_frames([root / name], numbers):
+            missing, footage = set(numbers), Footage([root / name])
+            for number, _, picture in footage.frames(wanted=numbers):
                 missing.remove(number)
                 bar.update()
                 yield (name, number), picture
             if missing:
-                raise InputError(f"{root / name} has no frame {min(missing)}; frames count from 0")
+                cause = next(iter(footage.damage), "frames count from 0")
+                raise InputError(f"{root / name} has no frame {min(missing)}; {cause}")

@@ -11,14 +11,14 @@ from marn_jax.aggregators.trained import has_parameters, is_saved, load_aggregat
 from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
 from marn_jax.errors import InputError
 from marn_jax.features.media import with_splits
-from marn_jax.features.store import FeatureStore
+from marn_jax.features.store import FeatureStore, dataset_label
 from marn_jax.pipeline import workdir as workdirs
-from marn_jax.pipeline.assessment import Assessment
+from marn_jax.pipeline.assessment import Assessment, Trial
 from marn_jax.pipeline.data import Shard, Source, other_data
 from marn_jax.pipeline.methods import Method, methods_of
 from marn_jax.pipeline.people import overlap_notes, without_test_people
 from marn_jax.reporting.results import Result, write_results
-from marn_jax.settings import DataSettings, EmbedderSettings, Experiment
+from marn_jax.settings import QUALITIES, DataSettings, EmbedderSettings, Experiment
 from marn_jax.training.aggregation import AggregatorTraining
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Run:
             elif source.store and is_leader():
                 frames, dimension = source.store.features.shape
                 print(
-                    f"{source.store.provenance['dataset']['name']}: "
+                    f"{dataset_label(source.store.provenance['dataset'])}: "
                     f"{frames:,} features of {dimension} values"
                 )
 
@@ -161,7 +161,17 @@ class Run:
 
     @cached_property
     def assessment(self) -> Assessment:
-        return Assessment(self.experiment, self._tested)
+        trials = {prefix: Trial(store, store) for prefix, store in self._tested.items()}
+        if not self.experiment.evaluate.qualities:
+            return Assessment(self.experiment, trials)
+        closed_set = self.experiment.data.closed_set
+        stores = {name: self._with_splits(twin, closed_set) for name, twin in self._twins().items()}
+        own = {}
+        for pair in self.experiment.evaluate.qualities:
+            probes, gallery = pair.split("_to_")
+            own[f"{pair}/"] = Trial(stores[probes], stores[gallery], (probes, gallery))
+        del trials[""]
+        return Assessment(self.experiment, own | trials)
 
     @cached_property
     def _backbone(self) -> "BackboneRun":
@@ -193,7 +203,17 @@ class Run:
 
     def _all_sources(self) -> list[Source]:
         entries = filter(None, (self.experiment.train.data, *self.experiment.evaluate.also))
-        return [self._source, *map(self._other_source, entries)]
+        sources = [self._source, *self._twins().values(), *map(self._other_source, entries)]
+        return list(dict.fromkeys(sources))
+
+    def _twins(self) -> dict[str, Source]:
+        """The experiment's own data at each quality that is scored."""
+        data, pairs = self.experiment.data, self.experiment.evaluate.qualities
+        return {
+            name: self._open_source(replace(data, degrade=QUALITIES[name]), self._embedder)
+            for pair in pairs
+            for name in pair.split("_to_")
+        }
 
     def _with_splits(self, source: Source, closed_set: bool = False) -> FeatureStore:
         return replace(

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from marn_jax.errors import require_choice
+from marn_jax.features.store import dataset_label
 from marn_jax.files import write_text
 from marn_jax.reporting.bootstrap import EVERYONE, Estimate, Measurement, measure_rows
 from marn_jax.reporting.figures import Curves, draw_curves, draw_modes
@@ -27,6 +28,7 @@ _HEADINGS = {
     "rank5": "Rank-5",
     "tpir@1%": "TPIR@1%FPIR",
     "tar@1%": "TAR@1%FAR",
+    "tar@0.1%": "TAR@0.1%FAR",
     "tar@1e-4": "TAR@1e-4",
     "tar@1e-5": "TAR@1e-5",
     "tar@1e-6": "TAR@1e-6",
@@ -98,7 +100,7 @@ def _setting(rows: Rows) -> str:
     """Names the data and embedder, so that no table can pass for another's."""
     abouts = [result.about for results in rows.values() for result in results]
     datasets = [
-        dataset["name"]
+        dataset_label(dataset)
         + "".join(f" ({mark})" for mark in ("simulated", "partial") if dataset.get(mark))
         for about in abouts
         for dataset in about["datasets"]
@@ -125,7 +127,11 @@ def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
 def _shown(measurements: list[Measurement]) -> list[str]:
     present = {measurement.metric for measurement in measurements}
     searches = "rank1" in present  # Their tables are wide enough; results.csv has the rest.
-    return [m for m in _HEADINGS if m in present and not (searches and m.startswith("tar@1e"))]
+    return [
+        m
+        for m in _HEADINGS
+        if m in present and not (searches and m.startswith(("tar@0", "tar@1e")))
+    ]
 
 
 def _main_table(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from marn_jax import InputError, TemplateMaker
-from marn_jax.faces.video import read_frames
+from tests.support import read_video
 
 SAME_VIDEOS = [
     "rotated_phone.mp4",
@@ -62,7 +62,7 @@ def maker(real_data):
 
 
 def decoded(path):
-    return np.array([frame for _, frame in read_frames([path])], int)
+    return np.array(read_video(path), int)
 
 
 @pytest.mark.parametrize("name", SAME_VIDEOS + SAME_STILLS)

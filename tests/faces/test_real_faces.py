@@ -11,8 +11,7 @@ from marn_jax.cli.main import main
 from marn_jax.faces.align import align, similarity_transform, template
 from marn_jax.faces.detectors import detect_inside, load_detector
 from marn_jax.faces.stills import read_still
-from marn_jax.faces.video import read_frames
-from tests.support import marn, write_video
+from tests.support import marn, read_video, write_video
 
 
 def test_alignment_is_the_least_squares_similarity_and_the_templates_nest():
@@ -70,7 +69,7 @@ def speakers(real_data):
     paths = [
         p for p in sorted((real_data / "videos/grid").iterdir()) if not p.name.startswith("id2")
     ]
-    return [[frame for _, frame in read_frames([path], step=8)] for path in paths]
+    return [read_video(path, 8) for path in paths]
 
 
 def test_halves_of_a_clip_score_above_different_people(maker, speakers, tmp_path):
