@@ -10,20 +10,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 LAUNCH = Path(__file__).parents[1] / "launch.py"
 _SWEEP = ["sweep", "--config.baselines=", "--config.model.name=nan", "--config.train.steps=50"]
 
 
-def run(arguments: list[str], cache: Path) -> tuple[float, float]:
-    """Seconds, and peak memory in MB."""
+def run(arguments: Sequence[str | Path], cache: Path) -> tuple[float, float]:
+    """Seconds, and peak memory in MB, of a Python process with these arguments."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, LAUNCH, *arguments],
+            [sys.executable, *arguments],
             cwd=folder,
-            env=os.environ | {"MARN_CACHE": str(cache)},
+            env=os.environ | {"MARN_CACHE": str(cache), "PYTHONPATH": str(LAUNCH.parent)},
             stdout=output,
             stderr=output,
         )
@@ -46,7 +47,7 @@ def main(clips: list[str]) -> None:
         ],
     }.items():
         with tempfile.TemporaryDirectory() as cache:
-            (cold, memory), *warm = (run(arguments, Path(cache)) for _ in range(3))
+            (cold, memory), *warm = (run([LAUNCH, *arguments], Path(cache)) for _ in range(3))
             programs = len(list(Path(cache).glob("compiled/*-cache")))
         print(
             f"{name:18}cold {cold:5.1f} s  warm {statistics.median(s for s, _ in warm):6.2f} s"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import av
 
-from benchmarks.commands import run
+from benchmarks.commands import LAUNCH, run
 from marn_jax.faces.footage import Footage
 
 
@@ -37,6 +37,6 @@ if __name__ == "__main__":
             video = Path(scratch, "loop.mp4")
             write_loop(first, video, length)
             taken, memory = run(
-                ["compare", str(video), str(first), *flags], Path(scratch, str(length))
+                [LAUNCH, "compare", str(video), str(first), *flags], Path(scratch, str(length))
             )
             print(f"{length:5} s of video: {taken:6.1f} s, {memory:5.0f} MB", flush=True)

@@ -2,7 +2,7 @@
 
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,32 @@ def open_vino(path: Path, precision: str) -> Embed:
         return np.concatenate([rows[index] for index in range(len(crops))])
 
     return embed
+
+
+class OpenCvTemplates:
+    """`FaceDetectorYN` on every frame, and the largest face through our embedder and aggregator."""
+
+    def __init__(self) -> None:
+        from marn_jax import load_aggregator, load_embedder
+        from marn_jax.embedders.published import YUNET
+
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        self._detector = cv2.FaceDetectorYN.create(str(YUNET.locate()), "", (320, 320), 0.6)
+        self._embedder, self._aggregator = load_embedder("sface"), load_aggregator("sface")
+
+    def __call__(self, path: str | Path) -> np.ndarray:
+        features = np.concatenate(list(self._embedder.embed_stream(self._crops(path))))
+        return self._aggregator.aggregate([features])[0]
+
+    def _crops(self, path: str | Path) -> Iterator[np.ndarray]:
+        from marn_jax.faces.align import align
+
+        capture = cv2.VideoCapture(str(path))
+        while (frame := capture.read()[1]) is not None:
+            self._detector.setInputSize(frame.shape[1::-1])
+            if (faces := self._detector.detect(frame)[1]) is not None:
+                landmarks = faces[faces[:, 3].argmax(), 4:14].reshape(5, 2)
+                yield align(frame, landmarks, (112, 112))[..., ::-1]
 
 
 def facenet_mtcnn() -> Any:

@@ -21,8 +21,9 @@ import numpy as np
 
 from benchmarks.embedder_rows import embedder_step, resnet, sface
 from benchmarks.marn_rows import aggregate, marn_step
-from benchmarks.pipeline_rows import pairs, video
+from benchmarks.pipeline_rows import pairs
 from benchmarks.row import Row
+from benchmarks.video_rows import SCENES, video
 from marn_jax.devices import keep_freed_memory, usable_cores
 from marn_jax.embedders.convolution import matmul, resolve_precision
 from marn_jax.errors import InputError, require_choice
@@ -36,9 +37,7 @@ ROWS: dict[str, Callable[[], Row]] = {
     "marn_step_4": partial(marn_step, 4),
     "embedder_step": embedder_step,
     "pairs": pairs,
-    "video_yunet": partial(video, "yunet"),
-    "video_mtcnn": partial(video, "mtcnn"),
-}
+} | {f"video_{name}": partial(video, name) for name in SCENES}
 _STATUS = Path("/proc/self/status")
 
 

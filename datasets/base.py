@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -25,7 +25,7 @@ from tqdm import tqdm
 from marn_jax.devices import usable_cores
 from marn_jax.errors import InputError, UnreadableError
 from marn_jax.faces.footage import Marks
-from marn_jax.faces.reader import FaceReader, Tally, read_crop, write_crop
+from marn_jax.faces.reader import FaceReader, Tally
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol, digest
@@ -39,10 +39,12 @@ from marn_jax.files import (
     fingerprint,
     read_json,
     write_json,
+    writing_in,
 )
 from marn_jax.settings import DataSettings
 
 FORMAT = 1
+_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         self._columns = slice(None)
         if settings.align and crop_size == (112, 96):
             self.crop_size, self._columns = (112, 112), slice(8, 104)
+        self.passed_over: dict[str, int] = {}  # Files that a scan did not take, by suffix.
         self.root = self.find_root(Path(settings.path).expanduser() if settings.path else None)
         self.listing = self.list_media()
         if not self.listing:
@@ -148,7 +151,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         return True
 
     def describe(self) -> str:
-        """What was found, against the official count, and every medium that gave no face."""
+        """What was found, against the official count, and the media that need a look."""
         found = self.summary()
         counts = [
             f"{found[unit]:,} {unit}" + (f" of the official {official:,}" if official else "")
@@ -159,9 +162,18 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             f"{found['frames']:,} faces, {found['frames_without_face']:,} frames without one"
         ]
         lines += [f"  {name}: {why}" for name, whys in found["problems"].items() for why in whys]
-        lines += ["  Media with no face stay in the protocols, as misses."] * bool(
-            found["problems"]
-        )
+        if not all(tally.frames for tally in self.tallies):
+            lines.append("  Media with no face stay in the protocols, as misses.")
+        if others := list(found["other_people"]):
+            more = f" and {len(others) - _NAMES_SHOWN:,} more" if others[_NAMES_SHOWN:] else ""
+            lines.append(
+                f"  Another person was seen, and left out, in {', '.join(others[:_NAMES_SHOWN])}"
+                f"{more}; results.json lists them, and `marn detect FILE` shows who is where."
+            )
+        if self.passed_over:
+            kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in self.passed_over.items())
+            why = "do not match data.pattern" if self.settings.pattern else "are not media"
+            lines.append(f"  Passed over files that {why}: {kinds}.")
         return "\n".join(lines)
 
     @cached_property
@@ -206,6 +218,8 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             "frames": sum(tally.frames for tally in self.tallies),
             "frames_without_face": sum(tally.frames_without_face for tally in self.tallies),
             "media_with_other_faces": sum(tally.other_tracks > 0 for tally in self.tallies),
+            "other_people": {m.name: t.other_tracks for m, t in pairs if t.other_tracks},
+            "passed_over": self.passed_over,
             "problems": {
                 m.name: t.errors or ["no face"] for m, t in pairs if t.errors or not t.frames
             },
@@ -272,7 +286,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             try:
                 with atomic_write(self._tally_path(row).with_suffix(".jpegs")) as file:
                     for jpeg in self.crops(self.listing[row], tally):
-                        write_crop(file, jpeg)
+                        _write_crop(file, jpeg)
                         tally.frames += 1
             except UnreadableError as error:
                 tally = Tally(errors=[str(error)])  # It stays in the protocols, as a miss.
@@ -288,7 +302,8 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             reason = next(iter(tallies[0]["errors"]), f"no face in {self.listing[0].name}")
             raise InputError(f"nothing usable in {self.root}; for example, {reason}")
         write_json(self.folder / "tallies.json", {"format": FORMAT, "tallies": tallies})
-        with redirect_stdout(None):  # TFDS would announce a download that it does not make.
+        # TFDS would announce a download that it does not make.
+        with redirect_stdout(None), writing_in(self.folder):
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             self.download_and_prepare(download_config=config)
 
@@ -318,7 +333,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             with self._tally_path(row).with_suffix(".jpegs").open("rb") as file:
                 for start in range(0, tally.frames, self.frames_a_record):
                     count = min(self.frames_a_record, tally.frames - start)
-                    frames = [read_crop(file) for _ in range(count)]
+                    frames = [_read_crop(file) for _ in range(count)]
                     yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
 
 
@@ -326,6 +341,14 @@ def held_out(subjects: list[str], share: float) -> set[str]:
     """The subjects that a training set keeps for validation: two at least, chosen by a hash."""
     distinct = sorted(set(subjects), key=fingerprint)
     return set(distinct[: max(round(share * len(distinct)), 2)] if len(distinct) >= 4 else [])
+
+
+def _write_crop(file: IO[bytes], jpeg: bytes) -> None:
+    file.write(len(jpeg).to_bytes(4, "little") + jpeg)
+
+
+def _read_crop(file: IO[bytes]) -> bytes:
+    return file.read(int.from_bytes(file.read(4), "little"))
 
 
 def _stay_offline() -> None:

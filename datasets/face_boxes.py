@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -80,8 +81,11 @@ def read_wider_truth(folder: Path) -> tuple[Path, dict[Frame, Truth]]:
     return find("WIDER_val/images"), truths
 
 
-def read_predictions(path: Path, frames: list[Frame]) -> list[np.ndarray]:
-    """`[n, 5]` boxes and scores for each frame, from a CSV file or a folder of WIDER text files."""
+def read_predictions(path: Path, frames: list[Frame], root: Path) -> list[np.ndarray]:
+    """`[n, 5]` boxes and scores for each frame, from a CSV file or a folder of WIDER text files.
+
+    A CSV's paths are absolute or, like the frames', relative to `root`.
+    """
     found: dict[Frame, list[np.ndarray]] = {frame: [] for frame in frames}
     if path.is_dir():
         by_stem = {Path(name).with_suffix(""): (name, number) for name, number in frames}
@@ -99,16 +103,18 @@ def read_predictions(path: Path, frames: list[Frame]) -> list[np.ndarray]:
                     np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:4], rows[:, 4:]])
                 )
     else:
-        files_known = {name for name, _ in frames}
+        located = cache(lambda name: (root / name).resolve())
+        files_known = {located(name): name for name, _ in frames}
         for row in read_rows(path, ("path", "score")):
-            if row.path() not in files_known:
+            if located(row.path()) not in files_known:
                 raise row.error(
                     f"{row.path()} is not annotated; paths must be written like {frames[0][0]}"
                 )
             if (box := row.box()) is None:
                 raise row.error("no box; give the column box, or x, y, width and height")
             # A detector may have run on more of a video's frames than were annotated.
-            frame = (row.path(), row.whole_number("frame") if row["frame"] else 0)
+            number = row.whole_number("frame") if row["frame"] else 0
+            frame = (files_known[located(row.path())], number)
             found.get(frame, []).append(np.append(box, row.number("score")))
     return [np.reshape(found[frame], (-1, 5)) for frame in frames]
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import tensorflow_datasets as tfds
@@ -10,6 +11,7 @@ from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.manifest import read_manifest
 from marn_jax.errors import InputError
 from marn_jax.faces.formats import by_number, is_media, is_picture
+from marn_jax.faces.stills import is_still
 from marn_jax.features.media import KINDS, SPLIT_SPELLINGS, SPLITS, spelt_as
 
 
@@ -30,7 +32,8 @@ class Folder(FaceDataset):
     def list_media(self) -> list[Medium]:
         if self.root.is_file():
             return read_manifest(self.root)
-        paths = media_below(self.root)
+        files = files_below(self.root)
+        paths = [path for path in files if is_media(path)]
         media = (
             by_pattern(self.root, paths, self.settings.pattern)
             if self.settings.pattern
@@ -39,11 +42,14 @@ class Folder(FaceDataset):
         if not media:
             matching = f" that match {self.settings.pattern!r}" if self.settings.pattern else ""
             raise InputError(f"no videos or pictures in {self.root}{matching}; {self.instructions}")
+        listed = {file for medium in media for file in medium.files}
+        unlisted = (path.suffix.lower() for path in files if self.root / path not in listed)
+        self.passed_over = dict(Counter(suffix or "no suffix" for suffix in unlisted).most_common())
         return media
 
 
-def media_below(root: Path) -> list[Path]:
-    """Every video and picture, relative to `root`, in order of number. Links are followed."""
+def files_below(root: Path) -> list[Path]:
+    """Every file that is not hidden, relative to `root`, in order of number. Links are followed."""
     found = []
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_refuse):
         here = Path(folder)
@@ -53,7 +59,7 @@ def media_below(root: Path) -> list[Path]:
             if not name.startswith((".", "__MACOSX", "@eaDir"))
             and not here.resolve().is_relative_to((here / name).resolve())  # A link in a circle.
         ]
-        found += [here.relative_to(root) / name for name in names if is_media(Path(name))]
+        found += [here.relative_to(root) / name for name in names if not name.startswith(".")]
     return sorted(found, key=by_number)
 
 
@@ -73,9 +79,7 @@ def by_pattern(root: Path, paths: list[Path], pattern: str) -> list[Medium]:
         Medium(
             name,
             fields.pop("subject"),
-            spelt_as(
-                "kind", fields.pop("kind", "still" if is_picture(files[0]) else "video"), KINDS
-            ),
+            spelt_as("kind", fields.pop("kind", "") or _kind_of(files[0]), KINDS),
             tuple(files),
             spelt_as("split", fields.pop("split"), SPLITS) if "split" in fields else "",
             fields.pop("source", ""),
@@ -118,19 +122,25 @@ def _by_subject(root: Path, paths: list[Path]) -> list[Medium]:
             raise InputError(
                 f"{root / path} is in no subject's folder; move it into one, or set data.pattern"
             )
-        groups.setdefault(path.parent if depth > 2 and is_picture(path) else path, []).append(
-            root / path
+        # Opening every frame of a large tree would be slow, so a folder's first file speaks for it.
+        is_frame = (
+            depth > 2 and is_picture(path) and (path.parent in groups or is_still(root / path))
         )
+        groups.setdefault(path.parent if is_frame else path, []).append(root / path)
     return [
         Medium(
             name.as_posix(),
             name.parts[has_splits],
-            "still" if files[0] == root / name and is_picture(name) else "video",
+            _kind_of(files[0]) if files[0] == root / name else "video",
             tuple(files),
             spelt_as("split", name.parts[0], SPLITS) if has_splits else "",
         )
         for name, files in groups.items()
     ]
+
+
+def _kind_of(file: Path) -> str:
+    return "still" if is_still(file) else "video"
 
 
 def _refuse(error: OSError) -> None:

@@ -52,7 +52,8 @@ class LfwPhotographs(FaceDataset, skip_registration=True):  # type: ignore[call-
     def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
         photograph = self.photograph(medium.files[0])
         tally.count_height(photograph.face_height)
-        yield encode_jpeg(align(photograph.image, photograph.landmarks, self.crop_size))
+        crop = align(photograph.image, photograph.landmarks, self.crop_size, cubic=False)
+        yield encode_jpeg(crop)
 
     def preprocessing(self) -> dict[str, Any]:
         return {"detector": self._detector.identity, "face": "nearest the centre"}

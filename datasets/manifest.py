@@ -9,6 +9,7 @@ from marn_jax.datasets.spreadsheet import BOX_COLUMNS, Row, read_rows
 from marn_jax.errors import InputError
 from marn_jax.faces.footage import Marks
 from marn_jax.faces.formats import by_number, files_of, is_picture
+from marn_jax.faces.stills import is_still
 from marn_jax.features.media import KINDS, SPLITS, spelt_as
 
 _KNOWN = {"path", "subject", "split", "kind", "source", "clip", "frame", "landmarks", *BOX_COLUMNS}
@@ -16,7 +17,7 @@ _KNOWN = {"path", "subject", "split", "kind", "source", "clip", "frame", "landma
 
 def read_manifest(path: Path) -> list[Medium]:
     """Rows of one subject join into one medium if they share a `clip`, or else a `path`."""
-    return media_of_rows(list(read_rows(path, ("path", "subject"))), path)
+    return media_of_rows(list(read_rows(path, ("path", "subject"), {"person": "subject"})), path)
 
 
 def media_of_rows(rows: list[Row], path: Path) -> list[Medium]:
@@ -63,11 +64,11 @@ def _medium(name: str, rows: list[Row]) -> Medium:
     if len(paths) > 1:
         places = {path: place for place, path in enumerate(paths)}
         frames = np.array([places[first.file.parent / row.path()] for row in rows])
-    elif first["frame"] and not is_picture(paths[0]):
+    elif first["frame"] and not is_still(paths[0]):
         frames = np.array([row.whole_number("frame") for row in rows])
-    is_still = is_picture(paths[0]) and len(rows) == 1 and not first["clip"]
+    is_alone = len(rows) == 1 and not first["clip"] and is_still(paths[0])
     try:
-        kind = spelt_as("kind", first["kind"] or ("still" if is_still else "video"), KINDS)
+        kind = spelt_as("kind", first["kind"] or ("still" if is_alone else "video"), KINDS)
         split = first["split"] and spelt_as("split", first["split"], SPLITS)
     except InputError as error:
         raise first.error(str(error)) from error

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -66,7 +66,9 @@ class Row:
         return np.array([x, y, x + width, y + height])
 
     def path(self) -> str:
-        return self["path"].replace("\\", "/").removeprefix("./")
+        """Backslashes are Windows' separators, unless the path starts as only Unix's do."""
+        text = self["path"]
+        return text if text.startswith("/") else text.replace("\\", "/").removeprefix("./")
 
     def _parse(self, column: str, text: str) -> float:
         try:
@@ -78,17 +80,22 @@ class Row:
         return value
 
 
-def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
-    """The rows below the first line that names all the `required` columns."""
+def read_rows(
+    path: Path, required: Sequence[str], stand_ins: Mapping[str, str] | None = None
+) -> Iterator[Row]:
+    """The rows below the first line that names all the `required` columns.
+
+    A column in `stand_ins` is read under the name given there, if no other has that name.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
     try:
-        lines, header = _find_header(path, text, required)
+        lines, header = _find_header(path, text, required, stand_ins or {})
         for cells in lines:
             cells = [cell.strip() for cell in cells]
-            if not any(cells) or list(map(_column_name, cells)) == header:
+            if not any(cells) or _column_names(cells, stand_ins or {}) == header:
                 continue
             row = Row(
                 path,
@@ -110,12 +117,14 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
         raise InputError(f"{path} is not a readable CSV file: {error}") from error
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[Any, list[str]]:
+def _find_header(
+    path: Path, text: str, required: Sequence[str], stand_ins: Mapping[str, str]
+) -> tuple[Any, list[str]]:
     found = []
     for separator in ",;\t|":
         lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         for cells in islice(lines, 100):
-            header = list(map(_column_name, cells))
+            header = _column_names(cells, stand_ins)
             if set(required) <= set(header):
                 found.append((lines, header))
                 break
@@ -127,9 +136,10 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[Any, l
     return lines, header
 
 
-def _column_name(cell: str) -> str:
-    name = re.sub(r"[\s_-]+", "_", cell.strip().lower())
-    return _ALIASES.get(name, name)
+def _column_names(cells: list[str], stand_ins: Mapping[str, str]) -> list[str]:
+    names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
+    aliases = _ALIASES | {name: other for name, other in stand_ins.items() if other not in names}
+    return [aliases.get(name, name) for name in names]
 
 
 def _plain(text: str) -> str:

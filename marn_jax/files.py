@@ -1,5 +1,6 @@
 """Where things are cached, how they are identified, and how they are written whole."""
 
+import errno
 import hashlib
 import json
 import os
@@ -40,13 +41,30 @@ def fingerprint(description: Any) -> str:
 
 
 @contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Names the folder of a full disk, which the error of a failed write does not."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:  # ArrayRecord raises the second.
+        reasons = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
+        if reason := next((reason for reason in reasons if reason in str(error)), None):
+            is_cache = folder.is_relative_to(cache_folder())
+            advice = "set MARN_CACHE to another folder" if is_cache else "choose another folder"
+            raise InputError(
+                f"{folder} is full ({reason}); free some space, or {advice}"
+            ) from error
+        raise
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears under its name only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            yield file
+        with writing_in(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -37,7 +37,7 @@ class Invocation:
             )
         workdir = Path(given or Path("runs", Path(config or default).stem)).expanduser()
         experiment = load_experiment(config, workdir if given else None, self.overrides, default)
-        _set_up_jax()
+        set_up_jax()
         if self.flags.distributed or self.flags.coordinator:
             self._join_hosts()
         return experiment, workdir
@@ -83,7 +83,7 @@ def _share(flag: str, text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
-def _set_up_jax() -> None:
+def set_up_jax() -> None:
     import jax
 
     from marn_jax.devices import keep_freed_memory
@@ -149,10 +149,10 @@ def sweep(call: Invocation) -> None:
 
 
 def compare(call: Invocation) -> None:
-    """A B: the similarity of two videos, pictures or folders of frames."""
+    """A B: the people in two videos, pictures or folders of frames, and their similarities."""
     if len(call.operands) != 2 or call.overrides:
         raise InputError("compare takes two files and no config: marn compare A B")
-    _set_up_jax()
+    set_up_jax()
     from marn_jax.pipeline.compare import TemplateMaker
 
     given = call.flags
@@ -164,15 +164,14 @@ def compare(call: Invocation) -> None:
 
 
 def detect(call: Invocation) -> None:
-    """FILE...: print detections as CSV. With a config of true boxes: score detectors' AP."""
+    """FILE...: print each face and its person as CSV. With true boxes: score detectors' AP."""
     if call.operands:
-        _set_up_jax()
-        from marn_jax.pipeline.detect import detection_lines
+        set_up_jax()
+        from marn_jax.pipeline.listing import write_faces
 
-        lines = detection_lines(
-            call.operands, call.flags.detector or "yunet", call.flags.frame_step
+        write_faces(
+            sys.stdout, call.operands, call.flags.detector or "yunet", call.flags.frame_step
         )
-        sys.stdout.writelines(lines)
         return
     experiment, workdir = call.experiment("detect")
     from marn_jax.pipeline.detect import run_benchmark

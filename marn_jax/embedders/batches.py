@@ -32,10 +32,13 @@ class BatchedNetwork:
 
         def run(start: int) -> Any:
             batch = images[start : start + size]
-            padded = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
+            spare = np.zeros((size - len(batch), *batch.shape[1:]), batch.dtype)
+            padded = np.concatenate([batch, spare])
             result = self._function(self._replicas[start // size % len(self._replicas)], padded)
-            return jax.tree.map(lambda rows: np.asarray(rows)[: len(batch)], result)
+            return jax.tree.map(lambda rows: np.array(rows)[: len(batch)], result)
 
+        if len(images) <= size:
+            return run(0)
         with ThreadPoolExecutor(self._threads) as pool:
-            results = list(pool.map(run, range(0, max(len(images), 1), size)))
+            results = list(pool.map(run, range(0, len(images), size)))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *results)

@@ -31,20 +31,42 @@ def similarity_transform(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 
-def align(image: np.ndarray, landmarks: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def align(
+    image: np.ndarray, landmarks: np.ndarray, size: tuple[int, int], cubic: bool = True
+) -> np.ndarray:
     """The crop of (height, width) that puts `landmarks` on the template; black outside."""
-    return _warp(image, similarity_transform(landmarks, template(size)), size)
+    return warp(image, similarity_transform(landmarks, template(size)), size, cubic)
 
 
 def cut_box(image: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The box (left, top, right, bottom) stretched to (height, width); black outside."""
     scale = size[::-1] / (box[2:] - box[:2])
     # Boxes run along pixels' edges, and the warp counts from their centres.
-    return _warp(image, np.column_stack([np.diag(scale), (0.5 - box[:2]) * scale - 0.5]), size)
+    return warp(image, np.column_stack([np.diag(scale), (0.5 - box[:2]) * scale - 0.5]), size)
 
 
-def _warp(image: np.ndarray, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def warp(
+    image: np.ndarray, transform: np.ndarray, size: tuple[int, int], cubic: bool = True
+) -> np.ndarray:
+    """Applies `[2, 3]` to give (height, width). If `cubic`, enlarging keeps more of the detail."""
+    (a, b, _), (c, d, _) = transform.tolist()
+    area = abs(a * d - b * c)
+    if area < 0.25:
+        image, transform = _visible_part(image, transform, size)
     # Interpolation alone would skip most pixels of a large face, and turn its detail into noise.
-    while abs(np.linalg.det(transform[:, :2])) < 0.25 and min(image.shape[:2]) > 8:
-        image, transform = cv2.pyrDown(image), transform * [2, 2, 1]
-    return cv2.warpAffine(image, transform, size[::-1])
+    while area < 0.25 and min(image.shape[:2]) > 8:
+        image, transform, area = cv2.pyrDown(image), transform * [2, 2, 1], 4 * area
+    interpolation = cv2.INTER_CUBIC if cubic and area > 1.5 else cv2.INTER_LINEAR
+    return cv2.warpAffine(image, transform, size[::-1], flags=interpolation)
+
+
+def _visible_part(
+    image: np.ndarray, transform: np.ndarray, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the warp reads, with a margin for smoothing, and the transform from there."""
+    corners = [[x, y, 1] for x in (-4, size[1] + 4) for y in (-4, size[0] + 4)]
+    read = corners @ cv2.invertAffineTransform(transform).T
+    low = np.clip(read.min(axis=0), 0, np.subtract(image.shape[1::-1], 1)).astype(int) // 16 * 16
+    high = np.maximum(read.max(axis=0).astype(int), low + 1)
+    moved = np.column_stack([transform[:, :2], transform @ [*low, 1]])
+    return image[low[1] : high[1], low[0] : high[0]], moved

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+REACH = 0.35  # Of a window's side, from its middle.
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -37,9 +39,13 @@ class Detections:
 
 class Detector(Protocol):
     identity: dict[str, Any]  # The weights and settings, for fingerprints.
+    certain: float  # A score that a face hardly reaches unless it is upright.
 
     def detect(self, frames: Sequence[np.ndarray]) -> list[Detections]:
         """The faces in uint8 RGB frames that all have one size."""
+
+    def central_faces(self, windows: np.ndarray) -> Detections:
+        """The best face of each of `[n, S, S, 3]` that is within `REACH`; its score may be 0."""
 
 
 def padded_size(size: int) -> int:

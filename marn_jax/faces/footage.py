@@ -1,5 +1,6 @@
 """A medium's frames, from a video, an animation or a series of pictures, one at a time."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from marn_jax.errors import UnreadableError
-from marn_jax.faces.formats import is_picture
+from marn_jax.errors import InputError, UnreadableError
+from marn_jax.faces.formats import files_of, is_picture
 from marn_jax.faces.stills import animation_frames, is_animated, read_still
 from marn_jax.faces.video import USUAL_RATE, Video
 from marn_jax.progress import slow_progress
@@ -48,11 +49,26 @@ class Footage:
         self.has_clock = not is_picture(files[0]) or (len(files) == 1 and is_animated(files[0]))
         self.is_still = len(files) == 1 and not self.has_clock
 
+    @staticmethod
+    def at(given: str | Path) -> "Footage":
+        """A video, a picture, or a folder of frames."""
+        path = Path(given).expanduser()
+        if not path.exists():
+            raise InputError(f"no file at {given}")
+        return Footage(files_of(path))
+
+    @property
+    def path(self) -> Path:
+        return self.files[0] if len(self.files) == 1 else self.files[0].parent
+
+    def warn_of_damage(self) -> None:
+        for message in self.damage:
+            logging.getLogger("marn_jax").warning("warning: %s", message)
+
     def frames(self, step: int = 1, wanted: Collection[int] | None = None) -> Iterator[Frame]:
         """Every `step`-th frame, of those that are `wanted` if that is given."""
         last, count = None if wanted is None else max(wanted, default=0), 0
-        name = (self.files[0] if len(self.files) == 1 else self.files[0].parent).name
-        with slow_progress(name, "frames") as bar:
+        with slow_progress(self.path.name, "frames") as bar:
             for number, time, picture in self._undecoded(bar):
                 bar.update()
                 if number % step == 0 and (wanted is None or number in wanted):

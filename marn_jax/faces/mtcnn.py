@@ -14,7 +14,7 @@ import numpy as np
 
 from marn_jax.boxes import suppress
 from marn_jax.embedders.batches import BatchedNetwork
-from marn_jax.faces.detections import Detections, padded_size
+from marn_jax.faces.detections import REACH, Detections, padded_size
 from marn_jax.faces.mtcnn_networks import find_weights, forward, load_weights
 from marn_jax.files import file_sha256
 
@@ -24,6 +24,8 @@ _WINDOW = 12
 
 
 class Mtcnn:
+    certain = 0.9995
+
     def __init__(self, folder: Path, threshold: float = 0.7):
         # A benchmark that wants weak detections needs them to pass the earlier stages too.
         self._thresholds = (0.6, min(0.7, max(threshold, 0.3)), threshold)
@@ -43,6 +45,15 @@ class Mtcnn:
         boxes = self._propose(integrals)
         boxes = [self._refine(*each) for each in _on_crops(self._rnet, 24, integrals, boxes)]
         return [self._finish(*each) for each in _on_crops(self._onet, 48, integrals, boxes)]
+
+    def central_faces(self, windows: np.ndarray) -> Detections:
+        side, best = windows.shape[1], []
+        nobody = Detections(np.array([[0, 0, side, side]]), np.zeros(1), np.zeros((1, 5, 2)))
+        for faces in self.detect(list(windows)):
+            centres = (faces.boxes[:, :2] + faces.boxes[:, 2:]) / 2
+            near = faces[np.linalg.norm(centres - side / 2, axis=1) < REACH * side]
+            best.append(near[:1] if len(near) else nobody)
+        return Detections.join(best)
 
     def _propose(self, integrals: list[np.ndarray]) -> list[np.ndarray]:
         """P-Net reads all the levels of a frame's pyramid at once, packed on one canvas."""

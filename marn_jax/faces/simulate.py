@@ -78,7 +78,7 @@ def simulate_clip(
             slip * 0.07 * zoom[t],
             slip * np.array(shift)[:, t],
         )
-        image = align(shown.image, landmarks, size).astype(np.float32)
+        image = align(shown.image, landmarks, size, cubic=False).astype(np.float32)
         if t in script.occlusion:
             progress = (t - script.occlusion.start) / len(script.occlusion)
             image = degrade.occlude(image, texture, enters + progress * (leaves - enters), radii)
@@ -102,7 +102,7 @@ def simulate_unseen_clip(
     severity: float = UNSEEN_SEVERITY,
 ) -> Iterator[np.ndarray]:
     """A clip that shares no degradation with `simulate_clip`, to test what carries over."""
-    clean = align(subject.image, subject.landmarks, size)
+    clean = align(subject.image, subject.landmarks, size, cubic=False)
     for turbulence, combing, loss in _levels(rng, script.length, 3, severity).T:
         image = degrade.interlace(degrade.ripple(clean, turbulence, rng), combing)
         yield degrade.lose_blocks(image, loss, rng)

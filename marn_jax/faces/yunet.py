@@ -11,7 +11,7 @@ from marn_jax.boxes import suppress
 from marn_jax.embedders.batches import BatchedNetwork
 from marn_jax.embedders.onnx_graph import import_graph
 from marn_jax.embedders.published import YUNET
-from marn_jax.faces.detections import Detections, padded_size
+from marn_jax.faces.detections import REACH, Detections, padded_size
 
 _STRIDES = (8, 16, 32)
 _LONGEST_SIDE = 1920
@@ -19,11 +19,15 @@ _LARGEST_FACE = 400  # Beyond about this many pixels YuNet misses a face or find
 
 
 class YuNet:
+    certain = 0.9
+
     def __init__(self, threshold: float = 0.6):
         self.identity = {"name": "yunet", "sha256": YUNET.sha256, "threshold": threshold}
         self._threshold = threshold
         self._graph = import_graph(YUNET.locate(), "float32")
         self._network = BatchedNetwork(self._candidates, self._graph.weights, 1, 1)
+        batches = (4, 1) if jax.default_backend() == "cpu" else (16, 16)
+        self._windows = BatchedNetwork(self._central, self._graph.weights, *batches)
 
     def detect(self, frames: Sequence[np.ndarray]) -> list[Detections]:
         """Large frames are also searched at smaller scales, where a close-up is small enough."""
@@ -36,6 +40,21 @@ class YuNet:
         ]
         joined = map(Detections.join, zip(*levels, strict=True))
         return [faces[suppress(faces.boxes, faces.scores, 0.3)] for faces in joined]
+
+    def central_faces(self, windows: np.ndarray) -> Detections:
+        rows = self._windows(windows)
+        return Detections(rows[:, 1:5], rows[:, 0], rows[:, 5:].reshape(-1, 5, 2))
+
+    def _central(self, weights: dict[str, jax.Array], windows: jax.Array) -> jax.Array:
+        """`[n, 15]`: a score, a box and landmarks. The cells that see the best face vote."""
+        boxes, scores, landmarks = self._candidates(weights, windows)
+        centres, side = (boxes[..., :2] + boxes[..., 2:]) / 2, windows.shape[1]
+        scores *= jnp.linalg.norm(centres - side / 2, axis=-1) < REACH * side
+        best = jnp.take_along_axis(boxes, scores.argmax(axis=1)[:, None, None], axis=1)
+        agree = jnp.abs(boxes - best).max(axis=-1) <= 0.25 * (best[..., 3] - best[..., 1])
+        votes = jax.nn.softmax(20 * scores, where=agree)
+        values = jnp.concatenate([boxes, landmarks.reshape(*scores.shape, 10)], axis=-1)
+        return jnp.column_stack([scores.max(axis=1), (votes[..., None] * values).sum(axis=1)])
 
     def _search(self, frames: Sequence[np.ndarray], size: np.ndarray) -> list[Detections]:
         """The candidates found at a (width, height), in the frames' own pixels."""

@@ -15,7 +15,7 @@ import numpy as np
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol
-from marn_jax.files import atomic_write, exclusive, read_json, write_json
+from marn_jax.files import atomic_write, exclusive, read_json, write_json, writing_in
 
 FORMAT = 1
 FRAMES_A_BLOCK = 2048  # Blocks then end on page boundaries, so that hosts can write side by side.
@@ -84,9 +84,8 @@ class StoreWriter:
                 "the embedder gave values that are not finite in float16; check its preset"
             )
         (self._folder / "done").mkdir(parents=True, exist_ok=True)
-        with os.fdopen(
-            os.open(self._folder / "features.f16", os.O_RDWR | os.O_CREAT, 0o666), "r+b"
-        ) as file:
+        opened = os.open(self._folder / "features.f16", os.O_RDWR | os.O_CREAT, 0o666)
+        with writing_in(self._folder), os.fdopen(opened, "r+b") as file:
             file.seek(frames.start * features.shape[1] * _DTYPE.itemsize)
             file.write(features.astype(_DTYPE).tobytes())
             file.flush()

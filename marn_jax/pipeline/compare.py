@@ -1,7 +1,7 @@
-"""From a video or picture to a template, and the similarity of two."""
+"""From a video or picture to a template for each person in it."""
 
-import tempfile
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,100 +10,119 @@ import numpy as np
 from marn_jax.aggregators.trained import load_aggregator
 from marn_jax.embedders.embedder import load_embedder
 from marn_jax.errors import InputError
+from marn_jax.faces.align import align
 from marn_jax.faces.footage import Footage
-from marn_jax.faces.formats import files_of, is_picture
-from marn_jax.faces.reader import FaceReader, Tally, read_crop
-from marn_jax.faces.stills import decode_jpeg
-from marn_jax.reporting.attention import draw_attention, shown_frames
+from marn_jax.faces.people import Person
+from marn_jax.faces.reader import FaceReader
+from marn_jax.faces.stills import encode_jpeg
+from marn_jax.pipeline.comparison import Comparison, FileTemplate
+from marn_jax.reporting.attention import shown_frames
 from marn_jax.settings import DataSettings
 
 _SFACE_VALUES = 128
 
 
-@dataclass(frozen=True, eq=False)
-class FileTemplate:
-    path: Path
-    vector: np.ndarray  # Unit length.
-    attention: np.ndarray  # [frames_used]
-    frames_used: int
-    frames_left_out: int  # Those in which the followed face was not found.
-    other_tracks: int  # Other faces that were seen, and kept out of the template.
-    examples: list[np.ndarray]  # A few crops, evenly spaced.
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    similarity: float  # The cosine of the two templates.
-    first: FileTemplate
-    second: FileTemplate
-
-    def to_dict(self) -> dict[str, Any]:
-        counts = ("frames_used", "frames_left_out", "other_tracks")
-        return {"similarity": self.similarity} | {
-            name: {"path": str(side.path)} | {count: getattr(side, count) for count in counts}
-            for name, side in (("first", self.first), ("second", self.second))
-        }
-
-    def __str__(self) -> str:
-        lines = [f"similarity {self.similarity:.4f}"]
-        for side in (self.first, self.second):
-            others = f"; {side.other_tracks} other track(s) seen and not used" * bool(
-                side.other_tracks
-            )
-            lines.append(
-                f"{side.path}: {side.frames_used} frame(s) used, "
-                f"{side.frames_left_out} without the face{others}"
-            )
-        return "\n".join(lines)
-
-    def draw(self, path: str | Path) -> None:
-        """Saves a picture of the frames with their weights."""
-        sides = (self.first, self.second)
-        draw_attention(
-            Path(path), [(side.examples, {side.path.name: side.attention}) for side in sides]
-        )
-
-
 class TemplateMaker:
-    """Holds the detector, SFace and an aggregator, for use on any number of files."""
+    """Holds the detector, SFace and an aggregator, for use on any number of files.
+
+    A crop that nearly repeats one from the last 0.15 s shares its embedding, unless
+    `share_embeddings` is false.
+    """
 
     def __init__(
-        self, aggregator: str | Path = "sface", detector: str = "yunet", frame_step: int = 1
+        self,
+        aggregator: str | Path = "sface",
+        detector: str = "yunet",
+        frame_step: int = 1,
+        share_embeddings: bool = True,
     ):
         self._aggregator, self._embedder = load_aggregator(aggregator), load_embedder("sface")
         self._aggregator.require_embedder(self._embedder.identity, _SFACE_VALUES)
         settings = DataSettings(detector=detector, frame_step=frame_step)
         self._reader = FaceReader(settings, self._embedder.crop_size, self._embedder)
+        self._shares = share_embeddings
+
+    def people(self, path: str | Path) -> list[FileTemplate]:
+        """Everyone in a video, a picture or a folder of frames, the most prominent first."""
+        return self.templates_in(Footage.at(path))
 
     def template(self, path: str | Path) -> FileTemplate:
-        """Of the largest, longest track in a video, a picture, or a folder of frames."""
-        path, tally = Path(path).expanduser(), Tally()
-        files = files_of(path)
-        with tempfile.TemporaryFile() as spool:
-            places = self._reader.follow(Footage(files), tally, spool)
-            if tally.errors or not places:
-                raise InputError(next(iter(tally.errors), f"no face in {path}"))
-            crops = (decode_jpeg(read_crop(spool, place)) for place in places)
-            frames = np.concatenate(list(self._embedder.embed_stream(crops)))
-            examples = [decode_jpeg(read_crop(spool, places[i])) for i in shown_frames(len(places))]
-        kind = "still" if len(files) == 1 and is_picture(files[0]) else "video"
-        vector, attention = self._aggregator.pool(frames, kind)
-        return FileTemplate(
-            path,
-            vector,
-            attention,
-            len(frames),
-            tally.frames_without_face,
-            tally.other_tracks,
-            examples,
-        )
+        """Of the most prominent person."""
+        return self._somebody(Footage.at(path), most=1)[0]
 
     def compare(self, first: str | Path, second: str | Path) -> Comparison:
-        for path in (first, second):
-            if not Path(path).expanduser().exists():
-                raise InputError(f"no file at {path}")
-        a, b = self.template(first), self.template(second)
-        return Comparison(float(a.vector @ b.vector), a, b)
+        return Comparison(*map(self._somebody, [Footage.at(first), Footage.at(second)]))
+
+    def templates_in(self, footage: Footage, most: int | None = None) -> list[FileTemplate]:
+        """Of the `most` most prominent people."""
+        everyone, frames_read = self._reader.people(footage)
+        people, templates = everyone[:most], []
+        footage.warn_of_damage()
+        for person, (features, jpegs) in zip(people, self._read(footage, people), strict=True):
+            vector, attention = self._aggregator.pool(
+                features, "still" if footage.is_still else "video"
+            )
+            faces = person.faces
+            templates.append(
+                FileTemplate(
+                    footage.path,
+                    vector,
+                    attention,
+                    frames=person.frames,
+                    times=faces["time"].astype(float).round(3),
+                    boxes=faces["box"].copy(),
+                    spans=person.spans,
+                    face_height=round(float(np.median(faces["height"])), 1),
+                    confidence=round(float(faces["score"].mean()), 3),
+                    poor=person.is_poor,
+                    motionless=person.is_motionless,
+                    frames_left_out=frames_read - len(faces),
+                    other_tracks=len(everyone) - 1,
+                    damage=footage.damage,
+                    jpegs=jpegs,
+                )
+            )
+        return templates
+
+    def _somebody(self, footage: Footage, most: int | None = None) -> list[FileTemplate]:
+        if templates := self.templates_in(footage, most):
+            return templates
+        raise InputError(f"no face in {footage.path}")
+
+    def _read(
+        self, footage: Footage, people: Sequence[Person]
+    ) -> Iterator[tuple[np.ndarray, list[bytes]]]:
+        """Each person's `[n, D]` embeddings and a few crops, from one more pass over the file."""
+        known = [dict(zip(p.sampled.tolist(), p.embeddings, strict=True)) for p in people]
+        embedded = [(p.faces["repeats"] == 0) | (not self._shares) for p in people]
+        jobs = defaultdict(list)  # frame -> (person, row, whether to embed it, whether to show it)
+        for index, person in enumerate(people):
+            shown = np.isin(np.arange(len(person.faces)), shown_frames(len(person.faces)))
+            needed = embedded[index] & ~np.isin(person.frames, person.sampled)
+            for row in np.flatnonzero(needed | shown):
+                jobs[person.frames[row]].append((index, row, needed[row], shown[row]))
+        jpegs: list[list[bytes]] = [[] for _ in people]
+        places: list[tuple[int, int]] = []
+
+        def crops() -> Iterator[np.ndarray]:
+            for number, _, picture in footage.frames(wanted=jobs) if jobs else ():
+                for index, row, is_needed, is_shown in jobs.pop(number):
+                    landmarks = people[index].faces["landmarks"][row]
+                    crop = align(picture, landmarks, self._embedder.crop_size)
+                    if is_shown:
+                        jpegs[index].append(encode_jpeg(crop))
+                    if is_needed:
+                        places.append((index, number))
+                        yield crop
+
+        embeddings = [row for block in self._embedder.embed_stream(crops()) for row in block]
+        if jobs:
+            raise InputError(f"{footage.path} changed while it was read; try again")
+        for (index, number), embedding in zip(places, embeddings, strict=True):
+            known[index][number] = embedding
+        for person, own, is_embedded, examples in zip(people, known, embedded, jpegs, strict=True):
+            sources = person.frames[is_embedded][np.cumsum(is_embedded) - 1]
+            yield np.stack([own[number] for number in sources.tolist()]), examples
 
 
 def compare(first: str | Path, second: str | Path, **options: Any) -> Comparison:

@@ -21,10 +21,10 @@ from marn_jax.faces.blur import BLUR_LEVELS, blur_level
 from marn_jax.faces.detections import Detections, Detector
 from marn_jax.faces.detectors import in_batches, load_detector
 from marn_jax.faces.footage import Footage
+from marn_jax.faces.formats import files_of
 from marn_jax.files import atomic_write, file_stamp, fingerprint, write_json
 from marn_jax.reporting.detection import write_detection_report
 from marn_jax.reporting.results import FORMAT
-from marn_jax.reporting.tables import csv_text
 from marn_jax.settings import Experiment
 
 _WIDER_PICTURES = 3226
@@ -35,33 +35,6 @@ def detect_in(
 ) -> Iterator[tuple[Any, Detections]]:
     for keys, pictures in in_batches(frames):
         yield from zip(keys, detector.detect(pictures), strict=True)
-
-
-def detection_lines(files: list[str], detector_name: str, step: int) -> Iterator[str]:
-    """CSV of every face found, which reads back as a prediction file."""
-    detector = load_detector(detector_name)
-    yield "path,frame,x,y,width,height,score,landmarks\n"
-    for file in files:
-        for number, faces in detect_in(
-            detector, ((f.number, f.picture) for f in Footage([Path(file)]).frames(step))
-        ):
-            sized = (
-                np.hstack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2]])
-                .astype(float)
-                .round(1)
-            )
-            yield csv_text(
-                (
-                    file,
-                    number,
-                    *box,
-                    round(score, 4),
-                    ", ".join(f"{v:.1f}" for v in points.ravel()).join("[]"),
-                )
-                for box, score, points in zip(
-                    sized.tolist(), faces.scores.tolist(), faces.landmarks, strict=True
-                )
-            )
 
 
 def run_benchmark(experiment: Experiment, workdir: Path) -> str:
@@ -87,7 +60,7 @@ def run_benchmark(experiment: Experiment, workdir: Path) -> str:
         name, _, file = entry.partition("=")
         if not Path(file).expanduser().exists() or not file:
             raise InputError(f"detect.predictions: no file for {entry!r}; write NAME=PATH")
-        found[name] = read_predictions(Path(file).expanduser(), frames)
+        found[name] = read_predictions(Path(file).expanduser(), frames, root)
     for name in settings.detectors:
         found[name.partition("=")[0]] = _detections(
             load_detector(name, settings.threshold), root, frames, workdir
@@ -182,7 +155,7 @@ def _pictures(root: Path, frames: list[Frame], purpose: str) -> Iterator[tuple[F
         wanted.setdefault(name, set()).add(number)
     with tqdm(desc=purpose, total=len(frames), disable=None) as bar:
         for name, numbers in wanted.items():
-            missing, footage = set(numbers), Footage([root / name])
+            missing, footage = set(numbers), Footage(files_of(root / name))
             for number, _, picture in footage.frames(wanted=numbers):
                 missing.remove(number)
                 bar.update()

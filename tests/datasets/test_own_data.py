@@ -14,7 +14,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 from marn_jax import InputError
 from marn_jax.datasets.base import FaceDataset
 from marn_jax.datasets.face_boxes import read_predictions
-from marn_jax.datasets.folder import by_pattern, media_below
+from marn_jax.datasets.folder import by_pattern, files_below
 from marn_jax.datasets.manifest import read_manifest
 from marn_jax.datasets.spreadsheet import read_rows
 from marn_jax.features.store import StoreWriter
@@ -121,7 +121,7 @@ def test_patterns_group_frames_in_order_of_number(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "val/loop").symlink_to(tmp_path)
-    media = by_pattern(tmp_path, media_below(tmp_path), "{split}/cam{camera}/{subject}_{frame}.jpg")
+    media = by_pattern(tmp_path, files_below(tmp_path), "{split}/cam{camera}/{subject}_{frame}.jpg")
     assert [(m.subject, m.split, m.kind, m.columns, [f.name for f in m.files]) for m in media] == [
         ("bo", "test", "video", {"camera": "2"}, ["bo_1.JPG"]),
         ("ann_x", "validation", "video", {"camera": "1"}, ["ann_x_9.jpg", "ann_x_10.jpg"]),
@@ -197,7 +197,7 @@ def test_wider_prediction_files_read_back(tmp_path_factory, rows):
     (folder / "a.txt").write_text(
         "\r\n".join(["a", str(len(rows)), *(" ".join(map(str, row)) + " " for row in rows)])
     )
-    found, absent = read_predictions(folder, [("a.jpg", 0), ("b.jpg", 0)])
+    found, absent = read_predictions(folder, [("a.jpg", 0), ("b.jpg", 0)], folder)
     assert (found.tolist(), len(absent)) == ([[x, y, x + w, y + h, s] for x, y, w, h, s in rows], 0)
 
 

@@ -1,0 +1,150 @@
+"""Searches a video's frames for new faces, in tiles, and only in tiles that have changed."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from marn_jax.faces.close_ups import Face, Guess
+from marn_jax.faces.detections import Detector, padded_size
+
+CANDIDATE = 0.25  # The score from which a detection is worth a closer look.
+_LARGEST_TILE, _OVERLAP = 384, 32
+_LEVEL_RATIO = 3.5  # At most, so that a face cut by a seam is still large enough one level up.
+_LONGEST_SIDE = 3840
+_SHORTEST_LONG_SIDE = 190  # A smaller picture is enlarged to this.
+_CELL = 4  # Change is measured on cells of this many pixels a side.
+_CHANGE, _CHANGED_CELLS = 12, 4  # Grey levels, in this many cells: a part of a 15-pixel face.
+
+
+@dataclass(eq=False)
+class _Tile:
+    scale: float
+    rows: slice  # In the frame at that scale.
+    columns: slice
+    cells: tuple[slice, slice]
+    searched: np.ndarray | None = None  # Its cells when it was last searched.
+    postponed: bool = False
+
+
+class Search:
+    """For frames of one size. Each level of a pyramid is cut into overlapping tiles."""
+
+    def __init__(self, detector: Detector, height: int, width: int):
+        self._detector, longest = detector, max(height, width)
+        finest = min(max(_SHORTEST_LONG_SIDE / longest, 1), _LONGEST_SIDE / longest)
+        # One shape for all of a frame's tiles, so that one program serves.
+        self._shape = (_tile_side(round(height * finest)), _tile_side(round(width * finest)))
+        coarsest = min(finest, self._shape[0] / height, self._shape[1] / width)
+        count = 1 + math.ceil(math.log(finest / coarsest, _LEVEL_RATIO))
+        self._sizes = {
+            scale: (max(round(width * scale), 1), max(round(height * scale), 1))
+            for scale in np.geomspace(finest, coarsest, count).tolist()
+        }
+        self._finest = next(iter(self._sizes))
+        self._cell = _CELL / self._finest
+        self._grid = (math.ceil(width / self._cell), math.ceil(height / self._cell))
+        self._tiles = [
+            _Tile(scale, rows, columns, (self._cells(rows, scale), self._cells(columns, scale)))
+            for scale, (across, down) in self._sizes.items()
+            for rows in _spans(down, self._shape[0])
+            for columns in _spans(across, self._shape[1])
+        ]
+
+    def changed_tiles(
+        self, picture: np.ndarray, known: Sequence[Face], lost: Sequence[Face], thorough: bool
+    ) -> list[_Tile]:
+        """Those that differ from when they were last returned, other than in `known` faces.
+
+        Under a moving camera they all do. Unless `thorough`, the finest level, which only the
+        smallest faces need, is then spread over two searches.
+        """
+        grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+        cells = cv2.resize(grey, self._grid, interpolation=cv2.INTER_AREA)
+        watched, vacated = np.ones(cells.shape, bool), np.zeros(cells.shape, bool)
+        for face in known:
+            watched[self._under(face)] = False
+        for face in lost:
+            vacated[self._under(face)] = True
+        due = [
+            tile
+            for tile in self._tiles
+            if tile.searched is None
+            or vacated[tile.cells].any()
+            or np.count_nonzero(
+                (cv2.absdiff(cells[tile.cells], tile.searched) > _CHANGE) & watched[tile.cells]
+            )
+            >= _CHANGED_CELLS
+        ]
+        fine = [tile for tile in due if tile.scale == self._finest]
+        half = max(sum(tile.scale == self._finest for tile in self._tiles) // 2, 4)
+        waiting = [] if thorough else sorted(fine, key=lambda tile: not tile.postponed)[half:]
+        for tile in self._tiles:
+            tile.postponed = tile in waiting
+        due = [tile for tile in due if not tile.postponed]
+        for tile in due:
+            tile.searched = cells[tile.cells].copy()
+        return due
+
+    def candidates(
+        self, picture: np.ndarray, tiles: Sequence[_Tile], quarter_turns: Collection[int]
+    ) -> list[Guess]:
+        """Where there may be faces that are rolled by one of `quarter_turns`, best first."""
+        levels = {
+            scale: _resized(picture, self._sizes[scale]) for scale in {t.scale for t in tiles}
+        }
+        shape, scored = self._shape, []
+        for turns in quarter_turns if tiles else ():
+            canvases = np.zeros((len(tiles), *shape, 3), np.uint8)
+            for canvas, tile in zip(canvases, tiles, strict=True):
+                part = levels[tile.scale][tile.rows, tile.columns]
+                canvas[: part.shape[0], : part.shape[1]] = part
+            turned = np.rot90(canvases, turns, (1, 2))
+            middle, turned_middle = complex(*shape[::-1]) / 2, complex(*turned.shape[2:0:-1]) / 2
+            found = self._detector.detect([np.ascontiguousarray(each) for each in turned])
+            for tile, faces in zip(tiles, found, strict=True):
+                origin = complex(tile.columns.start, tile.rows.start) + middle
+                for (left, top, right, bottom), score in zip(
+                    faces.boxes.tolist(), faces.scores.tolist(), strict=True
+                ):
+                    offset = complex(left + right, top + bottom) / 2 - turned_middle
+                    centre = (origin + offset * 1j**turns) / tile.scale
+                    height = max(right - left, bottom - top, 4) / tile.scale
+                    scored.append((score, Guess(picture, centre, height, turns * math.pi / 2)))
+        return [guess for _, guess in sorted(scored, key=lambda each: -each[0])]
+
+    def _cells(self, span: slice, scale: float) -> slice:
+        return slice(
+            int(span.start / scale / self._cell), math.ceil(span.stop / scale / self._cell)
+        )
+
+    def _under(self, face: Face) -> tuple[slice, slice]:
+        left, top, right, bottom = np.maximum(face.box / self._cell, 0).round().astype(int)
+        return np.s_[top:bottom, left:right]
+
+
+def _tile_count(length: int, side: int) -> int:
+    return max(math.ceil((length - _OVERLAP) / (side - _OVERLAP)), 1)
+
+
+def _tile_side(length: int) -> int:
+    count = _tile_count(length, _LARGEST_TILE)
+    return padded_size(max(math.ceil((length - _OVERLAP) / count) + _OVERLAP, 1))
+
+
+def _spans(length: int, side: int) -> list[slice]:
+    starts = np.linspace(0, max(length - side, 0), _tile_count(length, side)).round().astype(int)
+    return [slice(start, min(start + side, length)) for start in starts.tolist()]
+
+
+def _resized(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    while picture.shape[1] >= 2 * size[0] and min(picture.shape[:2]) > 1:  # Halving is fast.
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    if picture.shape[1::-1] == size:
+        return picture
+    enlarges = size[0] > picture.shape[1]
+    return cv2.resize(
+        picture, size, interpolation=cv2.INTER_CUBIC if enlarges else cv2.INTER_LINEAR
+    )
