@@ -26,8 +26,13 @@ def similarity_transform(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The least-squares rotation, scale and shift, `[2, 3]`, between two sets of points."""
     # As complex numbers the transform is z -> a z + b: an ordinary linear regression.
     z, w = source @ [1, 1j], target @ [1, 1j]
-    a = np.vdot(z - z.mean(), w - w.mean()) / np.vdot(z - z.mean(), z - z.mean())
-    b = w.mean() - a * z.mean()
+    z_mean, w_mean = z.sum() / len(z), w.sum() / len(w)
+    a = np.vdot(z - z_mean, w - w_mean) / np.vdot(z - z_mean, z - z_mean)
+    return as_matrix(a, w_mean - a * z_mean)
+
+
+def as_matrix(a: complex, b: complex) -> np.ndarray:
+    """The map z -> a z + b of points x + iy, as `[2, 3]`."""
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 
@@ -55,18 +60,29 @@ def warp(
         image, transform = _visible_part(image, transform, size)
     # Interpolation alone would skip most pixels of a large face, and turn its detail into noise.
     while area < 0.25 and min(image.shape[:2]) > 8:
-        image, transform, area = cv2.pyrDown(image), transform * [2, 2, 1], 4 * area
+        image, area = halved(image), 4 * area
+        transform = transform @ [[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]
     interpolation = cv2.INTER_CUBIC if cubic and area > 1.5 else cv2.INTER_LINEAR
     return cv2.warpAffine(image, transform, size[::-1], flags=interpolation)
+
+
+def halved(image: np.ndarray) -> np.ndarray:
+    """The mean of each 2x2 block, which is far faster than any other reduction."""
+    height, width = image.shape[0] // 2, image.shape[1] // 2
+    even = image[: 2 * height, : 2 * width]
+    return cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _visible_part(
     image: np.ndarray, transform: np.ndarray, size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What the warp reads, with a margin for smoothing, and the transform from there."""
-    corners = [[x, y, 1] for x in (-4, size[1] + 4) for y in (-4, size[0] + 4)]
-    read = corners @ cv2.invertAffineTransform(transform).T
-    low = np.clip(read.min(axis=0), 0, np.subtract(image.shape[1::-1], 1)).astype(int) // 16 * 16
-    high = np.maximum(read.max(axis=0).astype(int), low + 1)
-    moved = np.column_stack([transform[:, :2], transform @ [*low, 1]])
-    return image[low[1] : high[1], low[0] : high[0]], moved
+    """What the warp reads, with a margin, and the transform from there."""
+    spans = []
+    for (a, b, c), length in zip(
+        cv2.invertAffineTransform(transform).tolist(), image.shape[1::-1], strict=True
+    ):
+        read = [a * x + b * y + c for x in (-3, size[1] + 3) for y in (-3, size[0] + 3)]
+        low = int(min(max(min(read), 0), length - 1))
+        spans.append(slice(low, max(int(max(read)), low + 1)))
+    columns, rows = spans
+    return image[rows, columns], transform @ [[1, 0, columns.start], [0, 1, rows.start], [0, 0, 1]]

@@ -1,23 +1,28 @@
 """What a face's pixels say without a network: has it changed, is it sharp, is it a picture."""
 
+import math
+
 import cv2
 import numpy as np
 
 from marn_jax.faces.align import similarity_transform, template, warp
 
 CROP = (112, 112)
-_IN_SURROUNDINGS = template(CROP) / 4 + [10, 12]  # Of 48 pixels, which take in hair and collar.
+_TEMPLATE = template(CROP)
+_SURROUNDINGS = np.array([[0, 0, 10], [0, 0, 12]])  # The crop's place in 48 pixels, at a quarter.
 
 
 class Appearance:
     """Of the face at `landmarks` in a picture."""
 
     def __init__(self, picture: np.ndarray, landmarks: np.ndarray):
-        self.crop = warp(picture, similarity_transform(landmarks, template(CROP)), CROP)
+        transform = similarity_transform(landmarks, _TEMPLATE)
+        self.crop = warp(picture, transform, CROP)
         grey = cv2.cvtColor(self.crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
         self.grey = cv2.resize(grey, (56, 56), interpolation=cv2.INTER_AREA)
         self._features = _standardised(self.grey[14:52, 12:44, None])
-        wide = warp(picture, similarity_transform(landmarks, _IN_SURROUNDINGS), (48, 48), False)
+        # Hair, collar and backdrop tell a cut from a movement better than the face does.
+        wide = cv2.warpAffine(picture, transform / 4 + _SURROUNDINGS, (48, 48))
         self._wide = cv2.resize(wide, (12, 12), interpolation=cv2.INTER_AREA)
         self._surroundings = _standardised(self._wide)
         # Fine contrast over coarse: 0.6 for a sharp face, 0.4 for one of 25 pixels.
@@ -34,7 +39,7 @@ class Appearance:
         return (
             self.likeness(other) > 0.8
             and self._surroundings @ other._surroundings > 0.93
-            and cv2.absdiff(self._wide, other._wide).mean() < 13
+            and cv2.norm(self._wide, other._wide, cv2.NORM_L1) < 13 * self._wide.size
         )
 
     def deformation(self, other: "Appearance") -> float:
@@ -59,5 +64,5 @@ class Appearance:
 
 
 def _standardised(patch: np.ndarray) -> np.ndarray:
-    centred = (patch - cv2.mean(patch)[: patch.shape[2]]).ravel()
-    return centred / max(np.linalg.norm(centred), 1e-6)
+    centred = (patch - np.array(cv2.mean(patch)[: patch.shape[2]], np.float32)).ravel()
+    return centred / max(math.sqrt(centred @ centred), 1e-6)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marn_jax.boxes import overlaps
-from marn_jax.faces.align import template, warp
+from marn_jax.faces.align import as_matrix, template, warp
 from marn_jax.faces.detections import Detector
 
 # The least score of what may be a face badly shown, of a face, and of one that is not in doubt.
@@ -80,8 +80,7 @@ def look(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
     ]
     windows = []
     for guess, step in zip(guesses, steps, strict=True):
-        a, b = 1 / step, middle - guess.centre / step
-        transform = np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
+        transform = as_matrix(1 / step, middle - guess.centre / step)
         windows.append(warp(guess.picture, transform, (_WINDOW, _WINDOW)))
     found, faces = detector.central_faces(np.stack(windows)), []
     for guess, step, (left, top, right, bottom), score, landmarks in zip(

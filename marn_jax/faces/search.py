@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from marn_jax.faces.align import halved
 from marn_jax.faces.close_ups import Face, Guess
 from marn_jax.faces.detections import Detector, padded_size
 
 CANDIDATE = 0.25  # The score from which a detection is worth a closer look.
 _LARGEST_TILE, _OVERLAP = 384, 32
-_LEVEL_RATIO = 3.5  # At most, so that a face cut by a seam is still large enough one level up.
+_LEVEL_RATIO = 3.5  # A face that a seam spoils is then large enough for the next level.
 _LONGEST_SIDE = 3840
 _SHORTEST_LONG_SIDE = 190  # A smaller picture is enlarged to this.
 _CELL = 4  # Change is measured on cells of this many pixels a side.
@@ -38,14 +39,14 @@ class Search:
         # One shape for all of a frame's tiles, so that one program serves.
         self._shape = (_tile_side(round(height * finest)), _tile_side(round(width * finest)))
         coarsest = min(finest, self._shape[0] / height, self._shape[1] / width)
-        count = 1 + math.ceil(math.log(finest / coarsest, _LEVEL_RATIO))
+        levels = math.ceil(math.log(finest / coarsest, _LEVEL_RATIO))
         self._sizes = {
             scale: (max(round(width * scale), 1), max(round(height * scale), 1))
-            for scale in np.geomspace(finest, coarsest, count).tolist()
+            for scale in [*(finest / _LEVEL_RATIO**level for level in range(levels)), coarsest]
         }
         self._finest = next(iter(self._sizes))
         self._cell = _CELL / self._finest
-        self._grid = (math.ceil(width / self._cell), math.ceil(height / self._cell))
+        self._grid = (max(int(width / self._cell), 1), max(int(height / self._cell), 1))
         self._tiles = [
             _Tile(scale, rows, columns, (self._cells(rows, scale), self._cells(columns, scale)))
             for scale, (across, down) in self._sizes.items()
@@ -61,8 +62,7 @@ class Search:
         Under a moving camera they all do. Unless `thorough`, the finest level, which only the
         smallest faces need, is then spread over two searches.
         """
-        grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-        cells = cv2.resize(grey, self._grid, interpolation=cv2.INTER_AREA)
+        cells = _resized(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), self._grid)
         watched, vacated = np.ones(cells.shape, bool), np.zeros(cells.shape, bool)
         for face in known:
             watched[self._under(face)] = False
@@ -140,8 +140,8 @@ def _spans(length: int, side: int) -> list[slice]:
 
 
 def _resized(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    while picture.shape[1] >= 2 * size[0] and min(picture.shape[:2]) > 1:  # Halving is fast.
-        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    while picture.shape[1] >= 2 * size[0] and min(picture.shape[:2]) > 1:
+        picture = halved(picture)
     if picture.shape[1::-1] == size:
         return picture
     enlarges = size[0] > picture.shape[1]
