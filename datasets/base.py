@@ -219,7 +219,6 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             "frames_without_face": sum(tally.frames_without_face for tally in self.tallies),
             "media_with_other_faces": sum(tally.other_tracks > 0 for tally in self.tallies),
             "other_people": {m.name: t.other_tracks for m, t in pairs if t.other_tracks},
-            "passed_over": self.passed_over,
             "problems": {
                 m.name: t.errors or ["no face"] for m, t in pairs if t.errors or not t.frames
             },

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from marn_jax.errors import InputError, require_choice
 
+READER = 2  # The version of `faces/`. It goes up with any change to the crops that a file gives.
 QUALITIES: dict[str, Any] = {"sharp": "", "small": "small", "approach": "approach"}  # -> degrade
 
 
@@ -26,6 +27,7 @@ class DataSettings:
     align: bool = True
     frame_step: int = 1
     degrade: Literal["", "small", "approach"] = ""  # Read each video's poor twin instead.
+    reader: int = READER  # A workdir keeps to the one that it began with.
     columns: tuple[str, ...] = ()  # "NAME=position", where an official table differs from ours.
 
     def __post_init__(self) -> None:

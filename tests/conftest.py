@@ -42,12 +42,21 @@ def real_data():
     return folder
 
 
+def unpacked(name, real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(name)
+    with tarfile.open(real_data / f"{name}.tar") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / name
+
+
 @pytest.fixture(scope="session")
 def awkward(real_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("awkward")
-    with tarfile.open(real_data / "awkward.tar") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "awkward"
+    return unpacked("awkward", real_data, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def reported(real_data, tmp_path_factory):
+    return unpacked("reported", real_data, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -111,19 +111,21 @@ def read_video(path, step=1):
     return [frame.picture for frame in Footage([path]).frames(step)]
 
 
-def write_video(path, frames):
+def write_video(path, frames, codec="libx264", rate=25, options=None, **properties):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            "libx264", rate=25, options={"crf": "12", "preset": "ultrafast"}
-        )
+    quick = {"crf": "12", "preset": "ultrafast"} if codec in ("libx264", "libx265") else {}
+    with av.open(str(path), "w", properties.pop("container", None)) as container:
+        stream = container.add_stream(codec, rate=rate, options=quick | (options or {}))
         stream.height, stream.width = frames[0].shape[:2]
-        for frame in frames:
-            container.mux(
-                stream.encode(
-                    av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
-                )
-            )
+        if "display" in properties:
+            stream.set_display_rotation(**properties.pop("display"))
+        times = properties.pop("times", range(len(frames)))
+        for name, value in properties.items():
+            setattr(stream.codec_context, name, value)
+        for time, picture in zip(times, frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
+            frame.pts = time
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
 

@@ -12,6 +12,7 @@ from absl import flags
 from marn_jax.cli.configs import bundled_configs, load_experiment
 from marn_jax.errors import InputError
 from marn_jax.files import cache_folder
+from marn_jax.pipeline.workdir import with_its_reader
 from marn_jax.settings import Experiment
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Invocation:
         set_up_jax()
         if self.flags.distributed or self.flags.coordinator:
             self._join_hosts()
-        return experiment, workdir
+        return with_its_reader(experiment, workdir), workdir
 
     def _join_hosts(self) -> None:
         import jax

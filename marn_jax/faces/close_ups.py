@@ -6,7 +6,7 @@ are complex numbers, x + iy, so that a window is `centre + scale * exp(i * turn)
 
 import cmath
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from marn_jax.faces.detections import Detector
 TRACE, FAINT, CLEAR = 0.4, 0.6, 0.85
 CLEAR_WHEN_TURNED = 0.87
 _WINDOW, _FACE_IN_WINDOW = 96, 70
-_TURN = math.pi / 6  # Windows turn in these steps. A detector bears half of one with ease.
+_TURN = math.radians(30)  # Between the rolls that are tried. A detector bears half of it.
+_LEVEL = math.radians(8)  # A smaller roll is not worth a turn of the window.
 _UPRIGHT = template((112, 112)) @ [1, 1j]
 _UPRIGHT -= _UPRIGHT.mean()
 
@@ -61,10 +62,15 @@ class Face:
         offset = self.points[2] - self.points[[0, 1, 3, 4]].mean()
         return abs((offset * cmath.exp(-1j * self.roll)).real) / self.height
 
-    def guess(self, picture: np.ndarray) -> Guess:
-        return Guess(picture, self.centre, self.height, self.roll)
+    @property
+    def is_upright(self) -> bool:
+        return abs(self.roll) < _TURN / 2
 
-    def covers(self, other: "Face | Guess") -> bool:
+    def guess(self, picture: np.ndarray, shift: complex = 0) -> Guess:
+        roll = self.roll if abs(self.roll) > _LEVEL else 0
+        return Guess(picture, self.centre + shift, self.height, roll)
+
+    def covers(self, other: "Face") -> bool:
         """Whether the two are so near that they are one face, or one is a part of the other."""
         return abs(self.centre - other.centre) < 0.4 * max(self.height, other.height)
 
@@ -74,10 +80,7 @@ def look(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
     if not guesses:
         return []
     middle = (_WINDOW - 1) / 2 * (1 + 1j)
-    steps = [
-        cmath.rect(guess.height / _FACE_IN_WINDOW, round(guess.roll / _TURN) * _TURN)
-        for guess in guesses
-    ]
+    steps = [cmath.rect(guess.height / _FACE_IN_WINDOW, guess.roll) for guess in guesses]
     windows = []
     for guess, step in zip(guesses, steps, strict=True):
         transform = as_matrix(1 / step, middle - guess.centre / step)
@@ -103,7 +106,7 @@ def look(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
 def measure(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
     """Looks again wherever a window did not suit the face that it showed."""
     guesses, faces = list(guesses), look(detector, guesses)
-    for _ in range(2):
+    for _ in range(3):
         again = [
             i
             for i, (guess, face) in enumerate(zip(guesses, faces, strict=True))
@@ -121,19 +124,24 @@ def measure_at_any_roll(detector: Detector, guesses: Sequence[Guess], floor: flo
 
     A face upside down can score nearly as well as an upright one, with useless landmarks.
     """
-    faces = measure(detector, guesses)
-    for i, (guess, face) in enumerate(zip(guesses, faces, strict=True)):
-        if floor <= face.score < detector.certain:
-            start = face.guess(guess.picture) if face.score >= FAINT else guess
-            rolls = guess.roll + _TURN * np.arange(1, round(2 * math.pi / _TURN))
-            turned = look(detector, [start._replace(roll=roll) for roll in rolls.tolist()])
-            best = max(turned, key=lambda each: each.score)
-            if best.score > max(face.score, FAINT):
-                [best] = measure(detector, [best.guess(guess.picture)])
-            # The best of many tries flatters, so it must be clearly better.
-            if best.score >= CLEAR_WHEN_TURNED and 1 - best.score < 0.8 * (1 - face.score):
-                faces[i] = best
-    return faces
+    return [
+        better_turned(detector, guess, face, range(1, 12))
+        if floor <= face.score < detector.certain
+        else face
+        for guess, face in zip(guesses, measure(detector, guesses), strict=True)
+    ]
+
+
+def better_turned(detector: Detector, guess: Guess, face: Face, turns: Iterable[int]) -> Face:
+    """`face`, unless one of these further `turns` of its window shows it clearly better."""
+    start = face.guess(guess.picture) if face.score >= FAINT else guess
+    turned = look(detector, [start._replace(roll=guess.roll + turn * _TURN) for turn in turns])
+    best = max(turned, key=lambda each: each.score)
+    if best.score > max(face.score, FAINT):
+        [best] = measure(detector, [best.guess(guess.picture)])
+    # The best of many tries flatters.
+    is_better = best.score >= CLEAR_WHEN_TURNED and 1 - best.score < 0.8 * (1 - face.score)
+    return best if is_better else face
 
 
 def measure_box(detector: Detector, picture: np.ndarray, box: np.ndarray) -> Face | None:
@@ -145,9 +153,9 @@ def measure_box(detector: Detector, picture: np.ndarray, box: np.ndarray) -> Fac
 
 
 def _suits(guess: Guess, face: Face) -> bool:
-    turn = round(guess.roll / _TURN) * _TURN
+    """Landmarks show only a part of the roll that is left, so its bound is tight."""
     return (
         abs(face.centre - guess.centre) < 0.15 * guess.height
         and 0.8 < face.height / guess.height < 1.2
-        and abs(math.remainder(face.roll - turn, 2 * math.pi)) < 0.7 * _TURN
+        and abs(math.remainder(face.roll - guess.roll, 2 * math.pi)) < _LEVEL
     )

@@ -15,6 +15,7 @@ from marn_jax.faces.close_ups import (
     TRACE,
     Face,
     Guess,
+    better_turned,
     look,
     measure,
     measure_at_any_roll,
@@ -69,7 +70,7 @@ class _Follower:
         self, faces: Sequence[Face], picture: np.ndarray, taken: Sequence[Face]
     ) -> list[Face | None]:
         """Each face in a neighbouring frame, unless it is gone or is one of `taken` there."""
-        guesses = [Guess(picture, f.centre + f.moved, f.height, f.roll) for f in faces]
+        guesses = [face.guess(picture, face.moved) for face in faces]
         found = measure(self._detector, guesses)
         # A part of a face in the window's edge, or another face, scores less than the face did.
         missed = [i for i, now in enumerate(found) if now.score < max(FAINT, faces[i].score - 0.15)]
@@ -77,10 +78,14 @@ class _Follower:
             self._detector, [guesses[i]._replace(height=_WIDE * faces[i].height) for i in missed]
         )
         seen = [(i, face) for i, face in zip(missed, wide, strict=True) if face.score >= FAINT]
-        retries = [Guess(picture, face.centre, faces[i].height, faces[i].roll) for i, face in seen]
+        retries = [guesses[i]._replace(centre=face.centre) for i, face in seen]
         for (i, _), face in zip(seen, measure(self._detector, retries), strict=True):
             if face.score > max(found[i].score, _FOUND):
                 found[i] = face
+        # A window that lags behind a rolling head can hold on to wrong landmarks for good.
+        for i, face in enumerate(found):
+            if TRACE <= face.score < CLEAR_WHEN_TURNED and (i in missed or not faces[i].is_upright):
+                found[i] = better_turned(self._detector, guesses[i], face, (-2, -1, 1, 2))
         result: list[Face | None] = [None] * len(faces)
         kept = list(taken)
         for i in sorted(range(len(faces)), key=lambda i: abs(found[i].centre - guesses[i].centre)):
@@ -111,7 +116,7 @@ class _Follower:
     def _confirmed(self, guesses: Sequence[Guess], known: Sequence[Face]) -> list[Face]:
         distinct: list[Guess] = []
         for guess in guesses:
-            if not any(_same_place(guess, other) for other in (*known, *distinct)):
+            if not (_is_among(guess, known) or _is_among(guess, distinct)):
                 distinct.append(guess)
         new: list[Face] = []
         measured = measure_at_any_roll(self._detector, distinct, TRACE)
@@ -134,6 +139,9 @@ class _Follower:
             faces = [face for face in earlier if face]
 
 
-def _same_place(guess: Guess, other: Guess | Face) -> bool:
-    heights = sorted([guess.height, other.height])
-    return abs(guess.centre - other.centre) < 0.4 * heights[1] and heights[1] < 2 * heights[0]
+def _is_among(guess: Guess, others: Sequence[Guess | Face]) -> bool:
+    return any(
+        abs(guess.centre - other.centre) < 0.4 * max(guess.height, other.height)
+        and 0.5 < guess.height / other.height < 2
+        for other in others
+    )

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from marn_jax.embedders.embedder import Embedder, load_embedder
+from marn_jax.errors import InputError
 from marn_jax.faces import twins
 from marn_jax.faces.align import align, cut_box
 from marn_jax.faces.close_ups import measure_box
@@ -26,9 +27,8 @@ from marn_jax.faces.search import CANDIDATE
 from marn_jax.faces.stills import encode_jpeg
 from marn_jax.faces.tracks import Tracker
 from marn_jax.prefetch import one_ahead
-from marn_jax.settings import DataSettings
+from marn_jax.settings import READER, DataSettings
 
-VERSION = 2  # Goes up with any change to the crops that a file gives.
 _SAMPLES_AT_ONCE = 4
 
 
@@ -57,13 +57,16 @@ class FaceReader:
         self._settings, self._size, self._sface = settings, size, sface
         self._loading = threading.Lock()
         self._twins_detector = cache(lambda: load_detector("yunet"))
-        self.identity: dict[str, Any] = {"reader": VERSION} | {
+        self.identity: dict[str, Any] = {
             name: getattr(settings, name) for name in ("cropped", "align", "frame_step")
         }
+        is_first = settings.reader == 1  # Its keys name no version, and the detector's threshold.
+        if not is_first:
+            self.identity["reader"] = settings.reader
         if settings.degrade:
             self.identity["degrade"] = {"name": settings.degrade} | twins.RECIPE
         if settings.align or not settings.cropped:
-            self._detector = load_detector(settings.detector, CANDIDATE)
+            self._detector = load_detector(settings.detector, None if is_first else CANDIDATE)
             self.identity["detector"] = self._detector.identity
 
     def people(self, footage: Footage) -> tuple[list[Person], int]:
@@ -81,6 +84,7 @@ class FaceReader:
         self, files: Sequence[Path], tally: Tally, marks: Marks | None = None
     ) -> Iterator[bytes]:
         """JPEG crops in time order: of the marked face, else of the most prominent person."""
+        self._require_current()
         footage, settings = Footage(files), self._settings
         if settings.degrade and not footage.is_still:
             footage = twins.Twin(
@@ -102,6 +106,7 @@ class FaceReader:
         self, frames: Iterable[tuple[int, np.ndarray]], tally: Tally, marks: Marks | None = None
     ) -> Iterator[bytes]:
         """Crops of the faces that are marked in numbered frames, or that fill them."""
+        self._require_current()
         marks, seen = marks or Marks(None), 0
         rows = marks.rows()
         for number, picture in frames:
@@ -116,6 +121,14 @@ class FaceReader:
         if rows:  # A mark on a lost frame, or past the end of its video, is a failure too.
             wanted = sum(number % self._settings.frame_step == 0 for number in rows)
             tally.frames_without_face += wanted - seen
+
+    def _require_current(self) -> None:
+        if self._settings.reader != READER:
+            raise InputError(
+                f"this run began with data.reader {self._settings.reader}, from another release, "
+                "and MARN_CACHE has no such crops of these files; choose another --workdir, "
+                "with --config.pretrained=THIS_WORKDIR to keep its weights"
+            )
 
     def _crop(self, picture: np.ndarray, marks: Marks, row: int, tally: Tally) -> np.ndarray | None:
         box = np.array([0, 0, *picture.shape[1::-1]], float)

@@ -1,7 +1,7 @@
-"""Links faces from frame to frame by place and pixels, and samples them for the embedder.
+"""Links faces from frame to frame by place, and samples them for the embedder.
 
-A track ends wherever the picture jumps. Whether the person changed there is decided afterwards,
-in `people.py`, so the embedder works on whole batches beside the following of faces.
+A track is a place, not yet a person: it runs on through a cut. `people.py` parts it afterwards, so
+the embedder can work on batches while faces are being followed.
 """
 
 import math
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marn_jax.faces.appearance import Appearance
-from marn_jax.faces.close_ups import Face
+from marn_jax.faces.appearance import Appearance, jump
+from marn_jax.faces.close_ups import CLEAR, Face
 from marn_jax.faces.following import Sighting
 from marn_jax.faces.footage import Frame
 
@@ -30,6 +30,8 @@ FACE = np.dtype(
 )
 _REPEAT_SECONDS, _REPEAT_LIKENESS, _REPEAT_DETAIL = 0.15, 0.93, 0.15
 _SAMPLE_SECONDS, _SAMPLE_LIKENESS = 0.45, 0.88  # A face is sampled this often, or on changing so.
+_FRONTAL = 0.08  # `Face.yaw`.
+JUMP = 13  # From this size on, a jump may be a cut.
 _LONGEST_GAP = 1.0  # Seconds for which a face may be hidden. One frame is always allowed.
 _FARTHEST = 1.5  # In heights, from where the face was expected.
 
@@ -37,16 +39,17 @@ _FARTHEST = 1.5  # In heights, from where the face was expected.
 @dataclass(eq=False, slots=True)
 class Sample:
     row: int  # Of its track's faces.
-    yaw: float
+    is_witness: bool  # A turned or doubtful face differs too much from its own person to be one.
+    head: np.ndarray  # See `Appearance`.
+    jump: float  # Of the head, from the face just before.
     deformation: float  # Since the sample before; NaN where that was too recent to tell.
     embedding: np.ndarray = field(init=False)
 
 
 @dataclass(eq=False)
 class Track:
-    """A run of faces with no jump in it. Its first face is a sample."""
+    """Its first face is a sample, and so is each that follows a jump."""
 
-    after: "Track | None"  # The track that ended where this one began.
     values: "array[float]" = field(default_factory=lambda: array("f"))
     samples: list[Sample] = field(default_factory=list)
 
@@ -61,7 +64,7 @@ class _Moment(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Head:
+class _End:
     """The end of a track that may go on."""
 
     track: Track
@@ -76,66 +79,73 @@ class Tracker:
     def __init__(self) -> None:
         self.tracks: list[Track] = []
         self.frames, self.period = 0, math.inf  # Frames read, and the mean seconds between them.
-        self._heads: list[_Head] = []
+        self._ends: list[_End] = []
 
     def samples(self, sightings: Iterable[Sighting]) -> Iterator[tuple[Sample, np.ndarray]]:
         """Builds `tracks`, and gives each sample with the crop that is to be embedded for it."""
         for frame, faces in sightings:
             self.period = frame.time / self.frames if self.frames else math.inf
             self.frames += 1
-            self._heads = [
-                head
-                for head in self._heads
-                if frame.time - head.last.time <= _LONGEST_GAP or self.frames - head.index <= 2
+            self._ends = [
+                end
+                for end in self._ends
+                if frame.time - end.last.time <= _LONGEST_GAP or self.frames - end.index <= 2
             ]
             links = self._links(faces)
-            self._heads = [head for head in self._heads if head not in links.values()]
+            self._ends = [end for end in self._ends if end not in links.values()]
             for face in faces:
                 if sample := self._extend(links.get(face), frame, face):
-                    yield sample, self._heads[-1].last.appearance.crop
+                    yield sample, self._ends[-1].last.appearance.crop
 
-    def _links(self, faces: list[Face]) -> dict[Face, _Head]:
+    def _links(self, faces: list[Face]) -> dict[Face, _End]:
         """Nearest first. One face that vanishes as one appears may have jumped any distance."""
-        if not (faces and self._heads):
+        if not (faces and self._ends):
             return {}
         last, heights, gaps, speeds = np.array(
             [
-                (h.face.centre, h.face.height, self.frames - h.index, h.face.moved)
-                for h in self._heads
+                (end.face.centre, end.face.height, self.frames - end.index, end.face.moved)
+                for end in self._ends
             ]
         ).T
         now, moved = np.array([(face.centre, face.moved) for face in faces]).T[..., None]
         apart = np.minimum(abs(now - moved - last), abs(now - last - gaps * speeds))
         distances = apart / heights.real + 0.1 * (gaps.real - 1) ** 0.5
-        links: dict[Face, _Head] = {}
+        links: dict[Face, _End] = {}
         near = np.argwhere(distances < _FARTHEST)
         for row, column in near[np.argsort(distances[*near.T])].tolist():
-            if faces[row] not in links and self._heads[column] not in links.values():
-                links[faces[row]] = self._heads[column]
+            if faces[row] not in links and self._ends[column] not in links.values():
+                links[faces[row]] = self._ends[column]
         new = [face for face in faces if face not in links]
-        gone = [h for h in self._heads if h.index == self.frames - 1 and h not in links.values()]
+        gone = [
+            end for end in self._ends if end.index == self.frames - 1 and end not in links.values()
+        ]
         return links | ({new[0]: gone[0]} if len(new) == len(gone) == 1 else {})
 
-    def _extend(self, head: _Head | None, frame: Frame, face: Face) -> Sample | None:
-        landmarks, sample = face.landmarks, None
-        now = _Moment(appearance := Appearance(frame.picture, landmarks), frame.time)
-        if not (head and appearance.could_follow(head.last.appearance)):
-            head = _Head(Track(head.track if head else None), face, self.frames, now, now, now)
-            self.tracks.append(head.track)
-        track, sampled = head.track, head.sampled.appearance
-        is_due = now.time - head.sampled.time >= _SAMPLE_SECONDS
-        if is_due or not track.samples or appearance.likeness(sampled) < _SAMPLE_LIKENESS:
+    def _extend(self, end: _End | None, frame: Frame, face: Face) -> Sample | None:
+        now, sample = _Moment(appearance := Appearance(frame.picture, face), frame.time), None
+        if not end:
+            end = _End(Track(), face, self.frames, now, now, now)
+            self.tracks.append(end.track)
+        track, sampled = end.track, end.sampled.appearance
+        is_due = now.time - end.sampled.time >= _SAMPLE_SECONDS
+        jumped = jump(end.last.appearance.head, appearance.head)
+        if self.frames - end.index > 1:  # Anyone may have taken a hidden face's place.
+            jumped = math.inf
+        has_changed = jumped >= JUMP or appearance.likeness(sampled) < _SAMPLE_LIKENESS
+        if is_due or has_changed or not track.samples:
             deformation = sampled.deformation(appearance) if is_due else math.nan
-            track.samples.append(sample := Sample(len(track.faces), face.yaw, deformation))
-            head.sampled = now
-        if sample or not _repeats(now, head.fresh):
-            head.fresh = now
-        change = 1 - appearance.likeness(head.sampled.appearance)
+            is_witness = face.yaw < _FRONTAL and face.score >= CLEAR
+            sample = Sample(len(track.faces), is_witness, appearance.head, jumped, deformation)
+            track.samples.append(sample)
+            end.sampled = now
+        if sample or not _repeats(now, end.fresh):
+            end.fresh = now
+        change = 1 - appearance.likeness(end.sampled.appearance)
         track.values.extend([frame.number, frame.time, face.score, face.height, appearance.detail])
-        track.values.extend([self.frames, change, head.fresh is not now])
-        track.values.extend([*face.box, *landmarks.ravel()])
-        head.face, head.index, head.last = face, self.frames, now
-        self._heads.append(head)
+        track.values.extend([self.frames, change, end.fresh is not now])
+        track.values.extend([*face.box, *face.landmarks.ravel()])
+        end.face, end.index, end.last = face, self.frames, now
+        self._ends.append(end)
         return sample
 
 

@@ -1,5 +1,6 @@
 """Decodes a video file in order, as a player shows it, and carries on past damage."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +18,7 @@ from marn_jax.errors import UnreadableError
 USUAL_RATE = 25  # Frames a second, where a file does not say.
 _THREADS = 4  # Fixed, since what a decoder makes of damage depends on it.
 _PROBED_PACKETS = 500
+_LONGEST_LOSS = 10  # Seconds.
 
 
 class Video:
@@ -42,7 +44,7 @@ class Video:
 
         Lost frames keep their numbers, so that a list of boxes still fits the rest.
         """
-        number, stamp, usable = -1, None, False
+        number, stamp, usable = -1, math.nan, False
         try:
             index = self._main_stream()
             with self._open() as container:
@@ -52,12 +54,15 @@ class Video:
                 self.expected_frames = stream.frames or round(seconds / period) or None
                 for frame in self._decode(container, stream, period):
                     # Clocks restart where recordings were joined, and bare streams have none.
-                    known = frame.time is not None and stamp is not None and frame.time > stamp
-                    elapsed = frame.time - stamp if known else period * (number >= 0)
+                    before, stamp = stamp, math.nan if frame.time is None else frame.time
+                    elapsed = stamp - before if stamp > before else period * (number >= 0)
                     lost = max(round(elapsed / period) - 1, 0) if self._interrupted else 0
-                    number, stamp, self._time = number + 1 + lost, frame.time, self._time + elapsed
-                    if frame.is_corrupt:
+                    if elapsed > _LONGEST_LOSS and frame.key_frame:  # The next recording.
+                        lost = 0
+                    number, self._time = number + 1 + lost, self._time + elapsed
+                    if lost or frame.is_corrupt:
                         self._note_damage()
+                    if frame.is_corrupt:
                         continue
                     usable = True
                     yield number, self._time, partial(_shown, frame, stream, reformatter)
@@ -119,7 +124,7 @@ class Video:
                 if packet.stream is not stream:
                     continue
                 if packet.is_corrupt:
-                    since_flag = 0
+                    since_flag, self._interrupted = 0, True
                 elif since_flag is not None:
                     since_flag = None if packet.is_keyframe else since_flag + 1
                 if since_flag == (3 if may_be_joined else 0):

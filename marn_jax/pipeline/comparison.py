@@ -128,7 +128,7 @@ class Comparison:
         return "\n".join(lines)
 
     def draw(self, path: str | Path) -> None:
-        """Saves a picture of the frames with their weights: the leading people, and the best pair."""
+        """Saves a picture of frames and their weights, for the leading people and the best pair."""
         clips = [
             (person.examples, {f"{letter}{index + 1} {person.path.name}": person.attention})
             for letter, people, best in zip("AB", self._sides.values(), self.best_pair, strict=True)

@@ -17,7 +17,7 @@ from marn_jax.features.npz import read_npz
 from marn_jax.features.protocols import Protocol
 from marn_jax.features.store import FeatureStore, StoreWriter, open_store, store_exists
 from marn_jax.files import cache_folder, fingerprint
-from marn_jax.settings import DataSettings, EmbedderSettings
+from marn_jax.settings import READER, DataSettings, EmbedderSettings
 
 if TYPE_CHECKING:
     from marn_jax.datasets.base import FaceDataset
@@ -30,9 +30,8 @@ _QUICKSTART = Path(__file__).parents[1] / "datasets" / "quickstart.npz"
 def other_data(entry: str, own: DataSettings) -> DataSettings:
     """A further dataset, named as "name=path", or as "name" where it shares the path."""
     name, _, path = entry.partition("=")
-    return DataSettings(
-        name, path or own.path, detector=own.detector, align=own.align, frame_step=own.frame_step
-    )
+    shared = {field: getattr(own, field) for field in ("detector", "align", "frame_step", "reader")}
+    return DataSettings(name, path or own.path, **shared)
 
 
 class Pictures:
@@ -119,7 +118,17 @@ class Source:
             return read_npz(Path(self._data.path).expanduser())
         self.embed()
         # Protocols come from the dataset's own files each time, so an edited list is never stale.
-        return replace(open_store(self._folder), protocols=self.pictures.protocols)
+        store = replace(open_store(self._folder), protocols=self.pictures.protocols)
+        # Nor are the files that are no media a part of the store's key.
+        store.provenance["dataset"]["passed_over"] = self.pictures.dataset.passed_over
+        return store
+
+    @property
+    def can_show_crops(self) -> bool:
+        """An earlier reader's are gone once they leave the cache."""
+        return self.has_pictures and (
+            self._data.reader == READER or self.pictures.dataset.is_prepared()
+        )
 
     def notes(self) -> list[str]:
         return self.pictures.dataset.notes() if self.has_pictures else []

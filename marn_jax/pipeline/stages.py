@@ -127,7 +127,7 @@ class Run:
         for method in self._methods:
             workdirs.require_same(method.folder, method.identity(self.experiment))
         results, folder = self.results(), self.workdir / "report"
-        if self._source.has_pictures and self.store.media.is_video.any():
+        if self._source.can_show_crops and self.store.media.is_video.any():
             self._draw_attention(folder / "attention.png")
         if is_leader():
             print(write_report(folder, results, self.experiment.report))

@@ -2,7 +2,7 @@
 
 import platform
 import subprocess
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,15 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 def recorded_config(folder: Path) -> dict[str, Any] | None:
     path = folder / "config.json"
     return read_json(path, FORMAT)["config"] if path.is_file() else None
+
+
+def with_its_reader(experiment: Experiment, folder: Path) -> Experiment:
+    """A run carries on with the crops that it began with, so that no table mixes two readers."""
+    recorded = recorded_config(folder) or recorded_config(folder / "embedder")
+    if not recorded:
+        return experiment
+    reader = recorded["data"].get("reader", 1)
+    return replace(experiment, data=replace(experiment.data, reader=reader))
 
 
 def require_same(folder: Path, identity: dict[str, Any]) -> None:

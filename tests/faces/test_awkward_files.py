@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from marn_jax import InputError, TemplateMaker
+from marn_jax import InputError
+from marn_jax.faces.footage import Footage
 from tests.support import read_video
 
 SAME_VIDEOS = [
@@ -47,18 +48,12 @@ SAME_FACE = {
 }
 BROKEN = [
     "truncated_no_index.mp4",
-    "truncated_tail.mp4",
     "audio_only.mp4",
     "empty.mp4",
     "truncated.jpg",
     "._reference.mp4",
     "._reference.png",
 ]
-
-
-@pytest.fixture(scope="module")
-def maker(real_data):
-    return TemplateMaker()
 
 
 def decoded(path):
@@ -92,6 +87,16 @@ def test_an_unusable_file_is_named(awkward, maker, name):
         InputError, match=("no face in .*" if name.startswith("no_face") else "") + re.escape(name)
     ):
         maker.template(awkward / name)
+
+
+def test_only_the_damaged_file_is_called_damaged(awkward, maker, caplog):
+    cut = maker.compare(awkward / "truncated_tail.mp4", awkward / "reference.png")
+    assert (cut.first.frames_used, cut.similarity > 0.75) == (8, True)
+    assert "truncated_tail.mp4 is cut short" in cut.first.damage[0]
+    assert cut.first.damage[0] in caplog.text
+    for name in [*SAME_VIDEOS, *SAME_FACE]:
+        footage = Footage.at(awkward / name)
+        assert (len(list(footage.frames(step=100))), footage.damage) == (1, [])
 
 
 def test_a_relative_name_with_a_colon(awkward, tmp_path, monkeypatch):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from benchmarks.peers import facenet_mtcnn
-from marn_jax import TemplateMaker
 from marn_jax.cli.main import main
 from marn_jax.faces.align import align, similarity_transform, template
-from marn_jax.faces.detectors import detect_inside, load_detector
+from marn_jax.faces.close_ups import measure_box
+from marn_jax.faces.detectors import load_detector
 from marn_jax.faces.stills import read_still
 from tests.support import marn, read_video, write_video
 
@@ -49,18 +49,14 @@ def test_a_given_box_chooses_the_face_and_an_empty_one_fails(photographs, name):
     boxes = [
         np.array([75, 65, 175, 185]) + np.array([250, 0, 250, 0]) * place for place in range(3)
     ]
-    first, second, none = detect_inside(load_detector(name), [pair] * 3, boxes)
+    detector = load_detector(name)
+    first, second, none = (measure_box(detector, pair, box) for box in boxes)
     np.testing.assert_allclose(
-        [first.landmarks.mean(axis=(0, 1)), second.landmarks.mean(axis=(0, 1))],
+        [first.landmarks.mean(axis=0), second.landmarks.mean(axis=0)],
         [[125, 135], [375, 135]],
         atol=15,
     )
-    assert not len(none)
-
-
-@pytest.fixture(scope="module")
-def maker(real_data):
-    return TemplateMaker()
+    assert none is None
 
 
 @pytest.fixture(scope="module")
