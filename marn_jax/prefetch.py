@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,3 +15,8 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def blocks_ahead(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    """The items in lists of up to `size`, each made while the one before is used."""
+    return one_ahead(iter(lambda: list(islice(items, size)), []))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,7 @@ from marn_jax.embedders.published import SFACE
 from marn_jax.errors import InputError
 from marn_jax.files import file_sha256
 from marn_jax.hub import download
-from marn_jax.prefetch import one_ahead
+from marn_jax.prefetch import blocks_ahead
 
 if TYPE_CHECKING:
     from marn_jax.embedders.backbone import Backbone
@@ -62,9 +61,8 @@ class Embedder:
 
     def embed_stream(self, crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Embeds crops as they come, a block at a time, while the next block is decoded."""
-        remaining, size = iter(crops), self._network.appetite
-        blocks = map(np.stack, iter(lambda: list(islice(remaining, size)), []))
-        return map(self.embed, one_ahead(blocks))
+        blocks = blocks_ahead(iter(crops), self._network.appetite)
+        return (self.embed(np.stack(block)) for block in blocks)
 
     @cached_property
     def _network(self) -> BatchedNetwork:

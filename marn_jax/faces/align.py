@@ -56,14 +56,25 @@ def warp(
     """Applies `[2, 3]` to give (height, width). If `cubic`, enlarging keeps more of the detail."""
     (a, b, _), (c, d, _) = transform.tolist()
     area = abs(a * d - b * c)
+    if cubic and area > 1.5:
+        return _enlarged(*_visible_part(image, transform, size), size)
     if area < 0.25:
         image, transform = _visible_part(image, transform, size)
     # Interpolation alone would skip most pixels of a large face, and turn its detail into noise.
     while area < 0.25 and min(image.shape[:2]) > 8:
         image, area = halved(image), 4 * area
         transform = transform @ [[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]
-    interpolation = cv2.INTER_CUBIC if cubic and area > 1.5 else cv2.INTER_LINEAR
-    return cv2.warpAffine(image, transform, size[::-1], flags=interpolation)
+    return cv2.warpAffine(image, transform, size[::-1])
+
+
+def _enlarged(image: np.ndarray, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Black begins at the picture's very edge. Blended in, it would smear over the face."""
+    warped = cv2.warpAffine(
+        image, transform, size[::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
+    )
+    everywhere = np.ones(image.shape[:2], np.uint8)
+    inside = cv2.warpAffine(everywhere, transform, size[::-1], flags=cv2.INTER_NEAREST)
+    return warped if inside.all() else warped * inside[..., None]
 
 
 def halved(image: np.ndarray) -> np.ndarray:
@@ -82,7 +93,7 @@ def _visible_part(
         cv2.invertAffineTransform(transform).tolist(), image.shape[1::-1], strict=True
     ):
         read = [a * x + b * y + c for x in (-3, size[1] + 3) for y in (-3, size[0] + 3)]
-        low = int(min(max(min(read), 0), length - 1))
-        spans.append(slice(low, max(int(max(read)), low + 1)))
+        low = int(min(max(min(read) - 2, 0), length - 1))
+        spans.append(slice(low, max(int(max(read)) + 3, low + 1)))
     columns, rows = spans
     return image[rows, columns], transform @ [[1, 0, columns.start], [0, 1, rows.start], [0, 0, 1]]

@@ -15,8 +15,8 @@ _USUAL_CONTRAST = 40  # Of a head, as a standard deviation of grey levels.
 
 class Appearance:
     def __init__(self, picture: np.ndarray, face: Face):
-        self.crop = warp(picture, similarity_transform(face.landmarks, _TEMPLATE), CROP)
-        grey = cv2.cvtColor(self.crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        crop = warp(picture, similarity_transform(face.landmarks, _TEMPLATE), CROP)
+        grey = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
         self.grey = halved(grey)
         features = self.grey[14:52, 12:44]
         centred = (features - cv2.mean(features)[0]).ravel()

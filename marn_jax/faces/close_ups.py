@@ -7,7 +7,7 @@ are complex numbers, x + iy, so that a window is `centre + scale * exp(i * turn)
 import cmath
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +18,21 @@ from marn_jax.faces.detections import Detector
 
 # The least score of what may be a face badly shown, of a face, and of one that is not in doubt.
 TRACE, FAINT, CLEAR = 0.4, 0.6, 0.85
-CLEAR_WHEN_TURNED = 0.87
-_WINDOW, _FACE_IN_WINDOW = 96, 70
+CLEAR_WHEN_TURNED = 0.885  # With every roll tried, things that are no face score higher.
 _TURN = math.radians(30)  # Between the rolls that are tried. A detector bears half of it.
-_LEVEL = math.radians(8)  # A smaller roll is not worth a turn of the window.
+_LEVEL = math.radians(10)  # A smaller roll is not worth a turn of the window.
+FRONTAL = 0.08  # `Face.yaw`.
 _UPRIGHT = template((112, 112)) @ [1, 1j]
 _UPRIGHT -= _UPRIGHT.mean()
+
+
+class _Window(NamedTuple):
+    side: int
+    face: int  # Its height there.
+    mirrored: bool = False
+
+
+_USUAL_WINDOW, _SECOND_WINDOW = _Window(96, 70), _Window(128, 86, mirrored=True)
 
 
 class Guess(NamedTuple):
@@ -43,6 +52,7 @@ class Face:
     roll: float
     score: float
     points: np.ndarray  # [5]: the landmarks.
+    turn: float  # The roll of the window that showed it.
     moved: complex = 0  # Since the frame before, if it was followed from there.
 
     @property
@@ -63,29 +73,39 @@ class Face:
         return abs((offset * cmath.exp(-1j * self.roll)).real) / self.height
 
     @property
-    def is_upright(self) -> bool:
-        return abs(self.roll) < _TURN / 2
+    def may_be_rolling(self) -> bool:
+        """Whether its window is tilted, or its landmarks say that the window should be."""
+        is_tilted = abs(math.remainder(self.turn, math.pi / 2)) > _LEVEL
+        lags = abs(math.remainder(self.roll - self.turn, math.tau)) > _LEVEL
+        return is_tilted or (lags and self.yaw < FRONTAL)
 
     def guess(self, picture: np.ndarray, shift: complex = 0) -> Guess:
-        roll = self.roll if abs(self.roll) > _LEVEL else 0
-        return Guess(picture, self.centre + shift, self.height, roll)
+        return Guess(picture, self.centre + shift, self.height, self.turn)
 
     def covers(self, other: "Face") -> bool:
         """Whether the two are so near that they are one face, or one is a part of the other."""
         return abs(self.centre - other.centre) < 0.4 * max(self.height, other.height)
 
 
-def look(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
+def look(
+    detector: Detector, guesses: Sequence[Guess], window: _Window = _USUAL_WINDOW
+) -> list[Face]:
     """The best face near the middle of each guess's window, however low its score."""
     if not guesses:
         return []
-    middle = (_WINDOW - 1) / 2 * (1 + 1j)
-    steps = [cmath.rect(guess.height / _FACE_IN_WINDOW, guess.roll) for guess in guesses]
-    windows = []
-    for guess, step in zip(guesses, steps, strict=True):
-        transform = as_matrix(1 / step, middle - guess.centre / step)
-        windows.append(warp(guess.picture, transform, (_WINDOW, _WINDOW)))
-    found, faces = detector.central_faces(np.stack(windows)), []
+    middle = (window.side - 1) / 2 * (1 + 1j)
+    steps = [cmath.rect(guess.height / window.face, guess.roll) for guess in guesses]
+    windows = np.stack(
+        [
+            warp(g.picture, as_matrix(1 / step, middle - g.centre / step), (window.side,) * 2)
+            for g, step in zip(guesses, steps, strict=True)
+        ]
+    )
+    found = detector.central_faces(windows[:, :, ::-1].copy() if window.mirrored else windows)
+    if window.mirrored:
+        found = found.mapped((-1, 1), (window.side - 1, 0))
+        found = replace(found, landmarks=found.landmarks[:, [1, 0, 2, 4, 3]])
+    faces = []
     for guess, step, (left, top, right, bottom), score, landmarks in zip(
         guesses, steps, found.boxes.tolist(), found.scores.tolist(), found.landmarks, strict=True
     ):
@@ -93,20 +113,30 @@ def look(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
         faces.append(
             Face(
                 guess.centre + step * (complex(left + right, top + bottom) / 2 - middle),
-                abs(step) * max(right - left, 1),
+                abs(step) * max(abs(right - left), 1),
                 abs(step) * max(bottom - top, 1),
                 cmath.phase(np.vdot(_UPRIGHT, points)),
                 score,
                 points,
+                guess.roll,
             )
         )
     return faces
 
 
+def best_landmarks(detector: Detector, picture: np.ndarray, face: Face) -> np.ndarray:
+    """`[5, 2]`: the mean of the face's and a second look's, whose errors are partly others."""
+    [second] = look(detector, [face.guess(picture)], _SECOND_WINDOW)
+    agrees = (
+        second.score >= FAINT and np.abs(second.points - face.points).mean() < 0.1 * face.height
+    )
+    return (face.landmarks + second.landmarks) / 2 if agrees else face.landmarks
+
+
 def measure(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
     """Looks again wherever a window did not suit the face that it showed."""
     guesses, faces = list(guesses), look(detector, guesses)
-    for _ in range(3):
+    for _ in range(2):
         again = [
             i
             for i, (guess, face) in enumerate(zip(guesses, faces, strict=True))
@@ -120,42 +150,61 @@ def measure(detector: Detector, guesses: Sequence[Guess]) -> list[Face]:
 
 
 def measure_at_any_roll(detector: Detector, guesses: Sequence[Guess], floor: float) -> list[Face]:
-    """Tries the other rolls where the first scores from `floor` up to less than certain.
+    """Tries all round where the first look scores from `floor` up to less than certain.
 
     A face upside down can score nearly as well as an upright one, with useless landmarks.
     """
-    return [
-        better_turned(detector, guess, face, range(1, 12))
-        if floor <= face.score < detector.certain
-        else face
-        for guess, face in zip(guesses, measure(detector, guesses), strict=True)
-    ]
+    faces = []
+    for guess, face in zip(guesses, measure(detector, guesses), strict=True):
+        if floor <= face.score < detector.certain:
+            start = face.guess(guess.picture) if face.score >= FAINT else guess
+            best = max(_turned(detector, start, range(1, 12)), key=lambda each: each.score)
+            if best.score > max(face.score, FAINT):
+                [best] = measure(detector, [best.guess(guess.picture)])
+            # The best of many tries flatters, so it must be clearly better.
+            if best.score >= CLEAR_WHEN_TURNED and 1 - best.score < 0.8 * (1 - face.score):
+                face = best
+        faces.append(levelled(detector, guess.picture, face))
+    return faces
 
 
-def better_turned(detector: Detector, guess: Guess, face: Face, turns: Iterable[int]) -> Face:
-    """`face`, unless one of these further `turns` of its window shows it clearly better."""
-    start = face.guess(guess.picture) if face.score >= FAINT else guess
-    turned = look(detector, [start._replace(roll=guess.roll + turn * _TURN) for turn in turns])
-    best = max(turned, key=lambda each: each.score)
-    if best.score > max(face.score, FAINT):
-        [best] = measure(detector, [best.guess(guess.picture)])
-    # The best of many tries flatters.
-    is_better = best.score >= CLEAR_WHEN_TURNED and 1 - best.score < 0.8 * (1 - face.score)
-    return best if is_better else face
+def levelled(detector: Detector, picture: np.ndarray, face: Face) -> Face:
+    """The face from the nearby turn of its window at which the detector's score peaks.
+
+    Landmarks cannot be relied on to show a roll: at 30 degrees they often come out level.
+    """
+    first = face
+    for _ in range(2 * (face.score >= TRACE)):
+        start = face.guess(picture)
+        left, right = _turned(detector, start, (-1, 1))
+        before, here, after = (-math.log(1 + 1e-6 - each.score) for each in (left, face, right))
+        if max(before, after) > here:
+            face = left if before > after else right
+            continue
+        peak = (
+            _TURN * (after - before) / (2 * max(2 * here - before - after, 1e-6))
+        )  # A parabola's.
+        if abs(peak) > _LEVEL / 2:
+            [turned] = look(detector, [start._replace(roll=start.roll + peak)])
+            face = turned if turned.score > face.score - 0.005 else face
+        break
+    # A profile scores much the same over a wide range, so it tilts only for a clear gain.
+    tilts = math.cos(face.turn) < math.cos(first.turn)
+    return first if tilts and first.yaw > FRONTAL and face.score < first.score + 0.03 else face
 
 
-def measure_box(detector: Detector, picture: np.ndarray, box: np.ndarray) -> Face | None:
-    """The face in a given box, or None where the detector sees none there."""
+def _turned(detector: Detector, guess: Guess, turns: Iterable[int]) -> list[Face]:
+    return look(detector, [guess._replace(roll=guess.roll + turn * _TURN) for turn in turns])
+
+
+def landmarks_in(detector: Detector, picture: np.ndarray, box: np.ndarray) -> np.ndarray | None:
+    """Of the face in a given box, or None where the detector sees none there."""
     guess = Guess(picture, complex(*(box[:2] + box[2:] - 1) / 2), float(max(box[2:] - box[:2])))
     [face] = measure_at_any_roll(detector, [guess], floor=0)
     is_inside = overlaps(box[None], face.box[None], over_smaller=True)[0, 0] > 0.5
-    return face if face.score >= FAINT and is_inside else None
+    return best_landmarks(detector, picture, face) if face.score >= FAINT and is_inside else None
 
 
 def _suits(guess: Guess, face: Face) -> bool:
-    """Landmarks show only a part of the roll that is left, so its bound is tight."""
-    return (
-        abs(face.centre - guess.centre) < 0.15 * guess.height
-        and 0.8 < face.height / guess.height < 1.2
-        and abs(math.remainder(face.roll - guess.roll, 2 * math.pi)) < _LEVEL
-    )
+    is_central = abs(face.centre - guess.centre) < 0.15 * guess.height
+    return is_central and 0.8 < face.height / guess.height < 1.2

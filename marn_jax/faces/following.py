@@ -15,7 +15,7 @@ from marn_jax.faces.close_ups import (
     TRACE,
     Face,
     Guess,
-    better_turned,
+    levelled,
     look,
     measure,
     measure_at_any_roll,
@@ -51,11 +51,12 @@ class _Follower:
         recent = self._recent
         for frame in frames:
             before = recent[-1][1] if recent else []
-            after = self._step(before, frame.picture, [])
+            waited = frame.time - self._searched_at
+            is_due = waited >= self._search_seconds
+            after = self._step(before, frame.picture, [], checks_roll=is_due)
             recent.append((frame, [face for face in after if face]))
             lost = [face for face, now in zip(before, after, strict=True) if not now]
-            waited = frame.time - self._searched_at
-            if waited >= self._search_seconds or any(face.score >= CLEAR for face in lost):
+            if is_due or any(face.score >= CLEAR for face in lost):
                 self._find_new(lost, thorough=waited >= 2 * self._search_seconds)
             while len(recent) > 2 and (
                 frame.time - recent[0][0].time > _KEPT_SECONDS
@@ -67,7 +68,11 @@ class _Follower:
         yield from recent
 
     def _step(
-        self, faces: Sequence[Face], picture: np.ndarray, taken: Sequence[Face]
+        self,
+        faces: Sequence[Face],
+        picture: np.ndarray,
+        taken: Sequence[Face],
+        checks_roll: bool = False,
     ) -> list[Face | None]:
         """Each face in a neighbouring frame, unless it is gone or is one of `taken` there."""
         guesses = [face.guess(picture, face.moved) for face in faces]
@@ -84,8 +89,8 @@ class _Follower:
                 found[i] = face
         # A window that lags behind a rolling head can hold on to wrong landmarks for good.
         for i, face in enumerate(found):
-            if TRACE <= face.score < CLEAR_WHEN_TURNED and (i in missed or not faces[i].is_upright):
-                found[i] = better_turned(self._detector, guesses[i], face, (-2, -1, 1, 2))
+            if checks_roll or face.may_be_rolling or face.score < faces[i].score - 0.03:
+                found[i] = levelled(self._detector, picture, face)
         result: list[Face | None] = [None] * len(faces)
         kept = list(taken)
         for i in sorted(range(len(faces)), key=lambda i: abs(found[i].centre - guesses[i].centre)):

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from marn_jax.embedders.embedder import Embedder, load_embedder
 from marn_jax.errors import InputError
 from marn_jax.faces import twins
 from marn_jax.faces.align import align, cut_box
-from marn_jax.faces.close_ups import measure_box
+from marn_jax.faces.close_ups import landmarks_in
 from marn_jax.faces.detectors import load_detector
 from marn_jax.faces.following import SEARCH_SECONDS, follow_faces
 from marn_jax.faces.footage import Footage, Marks
@@ -26,10 +26,10 @@ from marn_jax.faces.people import Person, people_of
 from marn_jax.faces.search import CANDIDATE
 from marn_jax.faces.stills import encode_jpeg
 from marn_jax.faces.tracks import Tracker
-from marn_jax.prefetch import one_ahead
+from marn_jax.prefetch import blocks_ahead
 from marn_jax.settings import READER, DataSettings
 
-_SAMPLES_AT_ONCE = 4
+_AT_ONCE = 4
 
 
 @dataclass
@@ -69,12 +69,14 @@ class FaceReader:
             self._detector = load_detector(settings.detector, None if is_first else CANDIDATE)
             self.identity["detector"] = self._detector.identity
 
-    def people(self, footage: Footage) -> tuple[list[Person], int]:
+    def people(self, footage: Footage, skims_repeats: bool = False) -> tuple[list[Person], int]:
         """Everyone in the footage, the most prominent first, and how many frames were read."""
-        tracker, frames = Tracker(), footage.frames(self._settings.frame_step)
+        tracker = Tracker(self._detector, skims_repeats)
+        frames = footage.frames(self._settings.frame_step)
         sightings = follow_faces(self._detector, frames, SEARCH_SECONDS * footage.has_clock)
-        samples = tracker.samples(sightings)
-        for block in one_ahead(iter(lambda: list(islice(samples, _SAMPLES_AT_ONCE)), [])):
+        # Following, tracking and embedding each have a thread.
+        samples = tracker.samples(chain.from_iterable(blocks_ahead(sightings, _AT_ONCE)))
+        for block in blocks_ahead(samples, _AT_ONCE):
             embeddings = self._embed(np.stack([crop for _, crop in block]))
             for (sample, _), embedding in zip(block, embeddings, strict=True):
                 sample.embedding = embedding
@@ -140,13 +142,13 @@ class FaceReader:
             # Wildest Faces' crop: a given box grows by 15% in all.
             growth = (box[2:] - box[:2]) * (0 if marks.boxes is None else 0.15 / 2)
             return cut_box(picture, box + np.concatenate([-growth, growth]), self._size)
-        if marks.landmarks is not None:
-            landmarks = marks.landmarks[row]
-        elif face := measure_box(self._detector, picture, box):
-            landmarks = face.landmarks
+        if marks.landmarks is None:
+            landmarks = landmarks_in(self._detector, picture, box)
         else:
+            landmarks = marks.landmarks[row]
+        if landmarks is None or not np.ptp(landmarks, axis=0).all():
             return None
-        return align(picture, landmarks, self._size) if np.ptp(landmarks, axis=0).all() else None
+        return align(picture, landmarks, self._size)
 
     def _embed(self, crops: np.ndarray) -> np.ndarray:
         with self._loading:

@@ -44,9 +44,9 @@ def parts_of(track: Track) -> Iterator[tuple[slice, Sequence[Sample]]]:
             waiting += [(first, stop, fades), (start, last + 1, True)]
             continue
         end = rows[stop]
-        if fades:  # It ends once its faces start to leave the last sample.
-            leaving = np.append(faces["change"][rows[stop - 1] : end] > 0.04, True)
-            end = rows[stop - 1] + int(leaving.argmax())
+        if fades:  # It ends with the last face that is much like its last sample.
+            alike = np.flatnonzero(faces["change"][rows[stop - 1] : end] < 0.04)
+            end = rows[stop - 1] + int(alike.max(initial=0)) + 1
         yield slice(rows[start], end), samples[start:stop]
 
 

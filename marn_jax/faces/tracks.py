@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marn_jax.faces.appearance import Appearance, jump
-from marn_jax.faces.close_ups import CLEAR, Face
+from marn_jax.faces.align import align
+from marn_jax.faces.appearance import CROP, Appearance, jump
+from marn_jax.faces.close_ups import CLEAR, FRONTAL, Face, best_landmarks
+from marn_jax.faces.detections import Detector
 from marn_jax.faces.following import Sighting
 from marn_jax.faces.footage import Frame
 
@@ -30,7 +32,6 @@ FACE = np.dtype(
 )
 _REPEAT_SECONDS, _REPEAT_LIKENESS, _REPEAT_DETAIL = 0.15, 0.93, 0.15
 _SAMPLE_SECONDS, _SAMPLE_LIKENESS = 0.45, 0.88  # A face is sampled this often, or on changing so.
-_FRONTAL = 0.08  # `Face.yaw`.
 JUMP = 13  # From this size on, a jump may be a cut.
 _LONGEST_GAP = 1.0  # Seconds for which a face may be hidden. One frame is always allowed.
 _FARTHEST = 1.5  # In heights, from where the face was expected.
@@ -76,7 +77,10 @@ class _End:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    """With `skims_repeats`, a face that repeats another gets no second look at its landmarks."""
+
+    def __init__(self, detector: Detector, skims_repeats: bool):
+        self._detector, self._skims_repeats = detector, skims_repeats
         self.tracks: list[Track] = []
         self.frames, self.period = 0, math.inf  # Frames read, and the mean seconds between them.
         self._ends: list[_End] = []
@@ -94,8 +98,9 @@ class Tracker:
             links = self._links(faces)
             self._ends = [end for end in self._ends if end not in links.values()]
             for face in faces:
-                if sample := self._extend(links.get(face), frame, face):
-                    yield sample, self._ends[-1].last.appearance.crop
+                sample, landmarks = self._extend(links.get(face), frame, face)
+                if sample:
+                    yield sample, align(frame.picture, landmarks, CROP)
 
     def _links(self, faces: list[Face]) -> dict[Face, _End]:
         """Nearest first. One face that vanishes as one appears may have jumped any distance."""
@@ -121,7 +126,9 @@ class Tracker:
         ]
         return links | ({new[0]: gone[0]} if len(new) == len(gone) == 1 else {})
 
-    def _extend(self, end: _End | None, frame: Frame, face: Face) -> Sample | None:
+    def _extend(
+        self, end: _End | None, frame: Frame, face: Face
+    ) -> tuple[Sample | None, np.ndarray]:
         now, sample = _Moment(appearance := Appearance(frame.picture, face), frame.time), None
         if not end:
             end = _End(Track(), face, self.frames, now, now, now)
@@ -134,19 +141,22 @@ class Tracker:
         has_changed = jumped >= JUMP or appearance.likeness(sampled) < _SAMPLE_LIKENESS
         if is_due or has_changed or not track.samples:
             deformation = sampled.deformation(appearance) if is_due else math.nan
-            is_witness = face.yaw < _FRONTAL and face.score >= CLEAR
+            is_witness = face.yaw < FRONTAL and face.score >= CLEAR
             sample = Sample(len(track.faces), is_witness, appearance.head, jumped, deformation)
             track.samples.append(sample)
             end.sampled = now
         if sample or not _repeats(now, end.fresh):
             end.fresh = now
+        landmarks = face.landmarks
+        if end.fresh is now or not self._skims_repeats:
+            landmarks = best_landmarks(self._detector, frame.picture, face)
         change = 1 - appearance.likeness(end.sampled.appearance)
         track.values.extend([frame.number, frame.time, face.score, face.height, appearance.detail])
         track.values.extend([self.frames, change, end.fresh is not now])
-        track.values.extend([*face.box, *face.landmarks.ravel()])
+        track.values.extend([*face.box, *landmarks.ravel()])
         end.face, end.index, end.last = face, self.frames, now
         self._ends.append(end)
-        return sample
+        return sample, landmarks
 
 
 def _repeats(now: _Moment, then: _Moment) -> bool:

@@ -55,7 +55,7 @@ class TemplateMaker:
 
     def templates_in(self, footage: Footage, most: int | None = None) -> list[FileTemplate]:
         """Of the `most` most prominent people."""
-        everyone, frames_read = self._reader.people(footage)
+        everyone, frames_read = self._reader.people(footage, skims_repeats=self._shares)
         people, templates = everyone[:most], []
         footage.warn_of_damage()
         for person, (features, jpegs) in zip(people, self._read(footage, people), strict=True):

@@ -11,7 +11,7 @@ import pytest
 from marn_jax.cli.main import main
 from marn_jax.datasets.manifest import read_manifest
 from marn_jax.faces.align import align
-from marn_jax.faces.close_ups import measure_box
+from marn_jax.faces.close_ups import landmarks_in
 from marn_jax.faces.following import follow_faces
 from marn_jax.faces.footage import Footage, Frame
 from marn_jax.faces.twins import through_codec
@@ -47,8 +47,8 @@ def test_landmarks_at_any_angle_and_size_when_searched_or_boxed(maker, cast, deg
     centre = truth.boxes[0].reshape(2, 2).mean(axis=0) @ transform[:, :2].T + transform[:, 2]
     [(_, [searched])] = follow_faces(detector, [Frame(0, 0, picture)])
     boxes = [np.hstack([centre - margin, centre + margin]) for margin in (0.45 * height, height)]
-    for face in (searched, *(measure_box(detector, picture, box) for box in boxes)):
-        assert np.linalg.norm(face.landmarks - expected, axis=1).mean() < 0.05 * height
+    for found in (searched.landmarks, *(landmarks_in(detector, picture, box) for box in boxes)):
+        assert np.linalg.norm(found - expected, axis=1).mean() < 0.05 * height
 
 
 def test_a_video_on_its_side_with_no_tag(maker, cast, film):
@@ -94,12 +94,14 @@ def test_a_walker_is_one_person_at_any_pace(maker_at, cast, stage, film, step, r
 
 
 def test_shots_of_one_person_join_across_cuts_and_absences(maker, cast, stage, film):
-    shots = [(WOMAN, 90, 20, 8), (OTHER_WOMAN, 90, 20, 12), None, (WOMAN, 60, 200, 8)]
+    shots = [(WOMAN, 90, 20, 8), (OTHER_WOMAN, 78, 20, 12), None, (WOMAN, 60, 200, 8)]
     frames = []
     for shot in shots:
         name, height, left, length = shot or ("", 0, 0, 15)
         frames += [
-            stage(*[(cast.head(name, len(frames) + i, height), left, 40)] if shot else [])
+            stage(
+                *[(cast.head(name, 5 * (len(frames) + i) // 2, height), left, 40)] if shot else []
+            )
             for i in range(length)
         ]
     lead, guest = maker.people(film(frames, rate=10))

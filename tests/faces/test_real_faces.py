@@ -8,7 +8,7 @@ import pytest
 from benchmarks.peers import facenet_mtcnn
 from marn_jax.cli.main import main
 from marn_jax.faces.align import align, similarity_transform, template
-from marn_jax.faces.close_ups import measure_box
+from marn_jax.faces.close_ups import landmarks_in
 from marn_jax.faces.detectors import load_detector
 from marn_jax.faces.stills import read_still
 from tests.support import marn, read_video, write_video
@@ -50,9 +50,9 @@ def test_a_given_box_chooses_the_face_and_an_empty_one_fails(photographs, name):
         np.array([75, 65, 175, 185]) + np.array([250, 0, 250, 0]) * place for place in range(3)
     ]
     detector = load_detector(name)
-    first, second, none = (measure_box(detector, pair, box) for box in boxes)
+    first, second, none = (landmarks_in(detector, pair, box) for box in boxes)
     np.testing.assert_allclose(
-        [first.landmarks.mean(axis=0), second.landmarks.mean(axis=0)],
+        [first.mean(axis=0), second.mean(axis=0)],
         [[125, 135], [375, 135]],
         atol=15,
     )
