@@ -29,7 +29,7 @@ from marn_jax.faces.tracks import Tracker
 from marn_jax.prefetch import blocks_ahead
 from marn_jax.settings import READER, DataSettings
 
-_AT_ONCE = 4
+_FRAMES_AHEAD, _FRAMES_PER_BATCH = 4, 48
 
 
 @dataclass
@@ -75,11 +75,12 @@ class FaceReader:
         frames = footage.frames(self._settings.frame_step)
         sightings = follow_faces(self._detector, frames, SEARCH_SECONDS * footage.has_clock)
         # Following, tracking and embedding each have a thread.
-        samples = tracker.samples(chain.from_iterable(blocks_ahead(sightings, _AT_ONCE)))
-        for block in blocks_ahead(samples, _AT_ONCE):
-            embeddings = self._embed(np.stack([crop for _, crop in block]))
-            for (sample, _), embedding in zip(block, embeddings, strict=True):
-                sample.embedding = embedding
+        sampled = map(tracker.add, chain.from_iterable(blocks_ahead(sightings, _FRAMES_AHEAD)))
+        for block in blocks_ahead(sampled, _FRAMES_PER_BATCH):
+            if pairs := list(chain.from_iterable(block)):
+                samples, crops = zip(*pairs, strict=True)
+                for sample, embedding in zip(samples, self._embed(np.stack(crops)), strict=True):
+                    sample.embedding = embedding
         return people_of(tracker.tracks, tracker.period), tracker.frames
 
     def crops(

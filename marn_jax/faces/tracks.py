@@ -6,7 +6,6 @@ the embedder can work on batches while faces are being followed.
 
 import math
 from array import array
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -85,22 +84,20 @@ class Tracker:
         self.frames, self.period = 0, math.inf  # Frames read, and the mean seconds between them.
         self._ends: list[_End] = []
 
-    def samples(self, sightings: Iterable[Sighting]) -> Iterator[tuple[Sample, np.ndarray]]:
-        """Builds `tracks`, and gives each sample with the crop that is to be embedded for it."""
-        for frame, faces in sightings:
-            self.period = frame.time / self.frames if self.frames else math.inf
-            self.frames += 1
-            self._ends = [
-                end
-                for end in self._ends
-                if frame.time - end.last.time <= _LONGEST_GAP or self.frames - end.index <= 2
-            ]
-            links = self._links(faces)
-            self._ends = [end for end in self._ends if end not in links.values()]
-            for face in faces:
-                sample, landmarks = self._extend(links.get(face), frame, face)
-                if sample:
-                    yield sample, align(frame.picture, landmarks, CROP)
+    def add(self, sighting: Sighting) -> list[tuple[Sample, np.ndarray]]:
+        """Takes the next frame into `tracks`. Gives its samples, each with the crop to embed."""
+        frame, faces = sighting
+        self.period = frame.time / self.frames if self.frames else math.inf
+        self.frames += 1
+        self._ends = [
+            end
+            for end in self._ends
+            if frame.time - end.last.time <= _LONGEST_GAP or self.frames - end.index <= 2
+        ]
+        links = self._links(faces)
+        self._ends = [end for end in self._ends if end not in links.values()]
+        added = [self._extend(links.get(face), frame, face) for face in faces]
+        return [(sample, align(frame.picture, points, CROP)) for sample, points in added if sample]
 
     def _links(self, faces: list[Face]) -> dict[Face, _End]:
         """Nearest first. One face that vanishes as one appears may have jumped any distance."""

@@ -7,7 +7,13 @@ from marn_jax import metrics
 from marn_jax.evaluation import scoring
 from marn_jax.evaluation.outcome import load_outcomes, save_outcomes
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Classification, Identification, Templates, Verification
+from marn_jax.features.protocols import (
+    AllPairs,
+    Classification,
+    Identification,
+    Templates,
+    Verification,
+)
 from tests.support import unit
 
 PEOPLE, PROBES = 20, 200
@@ -107,3 +113,28 @@ def test_frame_level_accuracy_weighs_shots_by_length():
         Classification(Templates.of([0, 1, 2], True)), MEDIA, scores, ["0", "1"]
     ).metrics()
     assert found == pytest.approx({"shot_accuracy": 1 / 3, "frame_accuracy": 1 / 6})
+
+
+@pytest.mark.parametrize("has_twins", [False, True])
+def test_all_pairs_in_blocks_equal_the_listed_pairs(has_twins, monkeypatch):
+    monkeypatch.setattr(scoring, "_SCORES_A_BLOCK", 1000)
+    rng, rows = np.random.default_rng(1), np.arange(len(NAMES))
+    media = replace(MEDIA, sources=(rows % 150).astype(str))
+    vectors, twins = unit(
+        rng.normal(size=(PEOPLE, 8))[SUBJECTS] + rng.normal(size=(2, len(rows), 8))
+    )
+    vectors[3] = twins[5] = 0
+    others = twins if has_twins else vectors
+    scores = {True: [], False: []}
+    for a, b in np.ndindex(len(rows), len(rows)):
+        if a % 150 != b % 150 and (has_twins or a < b):
+            is_empty = not (vectors[a].any() and others[b].any())
+            scores[SUBJECTS[a] == SUBJECTS[b]].append(
+                -np.inf if is_empty else vectors[a] @ others[b]
+            )
+    protocol = AllPairs(Templates.of(rows, True))
+    found = scoring.verify_all(protocol, media, vectors, twins if has_twins else None)
+    assert len(found.subjects) == len(scores[True])
+    for name in ("tar@1%", "tar@0.1%"):
+        expected = metrics.tar_at_far(scores[True], scores[False], scoring.FARS[name])
+        assert found.metrics()[name] == pytest.approx(expected)

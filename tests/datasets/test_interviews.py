@@ -1,0 +1,149 @@
+"""The real-video benchmark: twins, all pairs, and runs that began with an earlier release."""
+
+import json
+import os
+from itertools import combinations, permutations
+
+import numpy as np
+import pytest
+
+from marn_jax.datasets.interviews import Interviews
+from marn_jax.faces.footage import Footage, Marks
+from marn_jax.faces.twins import Twin
+from marn_jax.settings import DataSettings
+from tests.datasets.conftest import mean_vectors
+from tests.support import marn, refusal, thumbnail_embedder, write_video
+
+PLAIN = {"data.cropped": True, "data.align": False}
+
+
+@pytest.mark.parametrize(
+    ("quality", "heights"), [("small", [25, 25, 25]), ("approach", [15, 25, 70])]
+)
+def test_a_twins_face_has_the_stated_height_and_its_box_follows(tmp_path, quality, heights):
+    picture = np.zeros((300, 400, 3), np.uint8)
+    picture[100:240, 200:300] = 255
+    path = write_video(tmp_path / "v.mp4", [picture] * 21)
+    marks = Marks(None, np.array([[200.0, 100, 300, 240]]))
+    twin = Twin(Footage([path]), quality, marks, cropped=False, detector=None)
+    frames = list(twin.frames(step=10))
+    assert [frame.number for frame in frames] == [0, 10, 20]
+    for frame, height in zip(frames, heights, strict=True):
+        rows, columns = np.nonzero(frame.picture[..., 1] > 180)
+        seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        np.testing.assert_allclose(seen, twin.marks.boxes[frame.number], atol=1.1)
+        assert seen[3] - seen[1] == pytest.approx(height, abs=1.5)
+    np.testing.assert_array_equal(next(twin.frames(wanted={10})).picture, frames[1].picture)
+
+
+def test_odd_people_validate_and_cuts_of_one_recording_share_a_source(tmp_path):
+    def listing(root, *names):
+        for name in names:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).touch()
+        settings = DataSettings("interviews", str(root), cropped=True, align=False)
+        return [
+            (medium.split, medium.source) for medium in Interviews(settings, (112, 112)).listing
+        ]
+
+    assert listing(
+        tmp_path / "a", "id007/x/1.mp4", "id007/x/2.mp4", "id009/1.mp4", "id10/1.mp4"
+    ) == [
+        *[("validation", "id007/x")] * 2,
+        ("validation", ""),
+        ("test", ""),
+    ]
+    assert listing(tmp_path / "b", "Al/1.mp4", "Bo2/1.mp4") == [("validation", ""), ("test", "")]
+    assert listing(tmp_path / "c", "test/id1/1.mp4") == [("test", "")]
+
+
+def test_every_pair_of_qualities_against_brute_force(studio, tmp_path):
+    for person in range(3):
+        for take in range(2):
+            frames = [studio.picture(person, take)] * 3
+            write_video(tmp_path / f"tree/ID{2 * person}/{take}.mp4", frames)
+    studio.save(tmp_path / "tree/ID0/still.jpg", studio.picture(0))
+    fields = studio.fields | {"data.path": tmp_path / "tree", "data.frame_step": 2}
+    fields |= {"pretrained": "", "model.name": "avg_pool_raw", "baselines": ""}
+    results = marn("run", "interviews", tmp_path / "w", fields | {"report.resamples": 100})
+    assert [each["degrade"] for each in results["datasets"]] == ["", "small", "approach"]
+
+    vectors = {
+        quality: mean_vectors(
+            studio.store("interviews", tmp_path / "tree", frame_step=2, degrade=degrade)
+        )
+        for quality, degrade in (("sharp", ""), ("small", "small"), ("approach", "approach"))
+    }
+    clips = [name for name in vectors["sharp"] if name.endswith(".mp4")]
+    assert all(vectors["small"][name] @ vectors["sharp"][name] < 0.999999 for name in clips)
+    protocols = results["methods"]["avg_pool_raw"]["protocols"]
+    with np.load(tmp_path / "w/outcomes.npz") as outcomes:
+        for index, (name, found) in enumerate(protocols.items()):
+            first, second = name.removesuffix("/all_pairs").split("_to_")
+            scores = {True: [], False: []}
+            for a, b in (combinations if first == second else permutations)(clips, 2):
+                scores[a[:3] == b[:3]].append(vectors[first][a] @ vectors[second][b])
+            assert len(outcomes[f"{index}/subjects"]) == len(scores[True])
+            assert found["tar@1%"] == pytest.approx(np.mean(scores[True] > max(scores[False])))
+    assert len(protocols) == 4
+
+
+def test_what_has_no_twin_is_refused(studio, tmp_path):
+    studio.save(tmp_path / "tree/ann/still.jpg", studio.picture(0))
+    fields = studio.fields | {"data.path": tmp_path / "tree", "data.degrade": "small"}
+    assert "no real video" in refusal("run", "folder", tmp_path / "w", fields)
+    assert "no poor twin" in refusal("run", "quickstart", tmp_path / "w", {"data.degrade": "small"})
+    misspelt = {"evaluate.qualities": "small_to_shrap"}
+    assert "'small_to_sharp'" in refusal("run", "interviews", tmp_path / "w", misspelt)
+
+
+def test_a_dataset_names_the_media_with_another_person(real_data, awkward, tmp_path, capsys):
+    for subject, name in (("a", "two_faces.jpg"), ("b", "reference.png")):
+        (tmp_path / "tree" / subject).mkdir(parents=True)
+        (tmp_path / "tree" / subject / name).symlink_to(awkward / name)
+    (tmp_path / "tree/a/notes.txt").touch()
+    marn("prepare", "folder", tmp_path / "w", {"data.path": tmp_path / "tree"})
+    said = capsys.readouterr().err
+    assert "left out, in a/two_faces.jpg;" in said
+    assert "Passed over files that are not media: 1 .txt" in said
+
+
+def test_a_full_disk_is_named(tmp_path, monkeypatch):
+    write_video(tmp_path / "tree/ann/v.mp4", [np.zeros((32, 32, 3), np.uint8)])
+    monkeypatch.setattr(
+        "marn_jax.datasets.base._write_crop",
+        lambda file, jpeg: os.write(os.open("/dev/full", os.O_WRONLY), jpeg),
+    )
+    fields = thumbnail_embedder(tmp_path) | PLAIN | {"data.path": tmp_path / "tree"}
+    message = refusal("prepare", "folder", tmp_path / "w", fields)
+    assert message.startswith(f"error: {os.environ['MARN_CACHE']}/prepared/")
+    assert "is full" in message
+
+
+def test_a_run_of_the_first_release_resumes_on_its_own_crops(tmp_path, monkeypatch):
+    monkeypatch.setenv("MARN_CACHE", str(tmp_path / "cache"))
+    for index in range(16):
+        (path := tmp_path / f"tree/{index // 2}/{index}.pgm").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        path.write_bytes(b"P5 4 4 255 " + bytes(np.random.default_rng(index).bytes(16)))
+        os.utime(path, (0, 0))
+    fields = thumbnail_embedder(tmp_path) | PLAIN | {"data.path": tmp_path / "tree"}
+    fields |= {"model.name": "avg_pool", "baselines": "", "report.resamples": 100}
+    with monkeypatch.context() as first_release:
+        first_release.setattr("marn_jax.faces.reader.READER", 1)
+        before = marn("run", "folder", tmp_path / "w", fields | {"data.reader": 1})
+    assert (
+        before["datasets"][0]["fingerprint"] == "folder-2d75241b8d1337f7"
+    )  # As release 0.1.0 gave it.
+    record = json.loads((tmp_path / "w/config.json").read_text())
+    for part in ("config", "identity"):
+        del record[part]["data"]["reader"], record[part]["data"]["degrade"]
+    (tmp_path / "w/config.json").write_text(json.dumps(record))
+    (tmp_path / "w/evaluation.json").unlink()
+
+    assert marn("run", "folder", tmp_path / "w", fields) == before
+    monkeypatch.setenv("MARN_CACHE", str(tmp_path / "emptied"))
+    marn("report", "folder", tmp_path / "w", fields)
+    assert "pretrained=" in refusal("run", "folder", tmp_path / "w", fields)
+    assert marn("run", "folder", tmp_path / "new", fields)["datasets"] != before["datasets"]
