@@ -19,6 +19,7 @@ from marn_jax.faces.detections import Detector
 # The least score of what may be a face badly shown, of a face, and of one that is not in doubt.
 TRACE, FAINT, CLEAR = 0.4, 0.6, 0.85
 CLEAR_WHEN_TURNED = 0.885  # With every roll tried, things that are no face score higher.
+_SATURATED = 0.99  # Above this, as MTCNN's are, scores say nothing of a small roll.
 _TURN = math.radians(30)  # Between the rolls that are tried. A detector bears half of it.
 _LEVEL = math.radians(10)  # A smaller roll is not worth a turn of the window.
 FRONTAL = 0.08  # `Face.yaw`.
@@ -174,7 +175,7 @@ def levelled(detector: Detector, picture: np.ndarray, face: Face) -> Face:
     Landmarks cannot be relied on to show a roll: at 30 degrees they often come out level.
     """
     first = face
-    for _ in range(2 * (face.score >= TRACE)):
+    for _ in range(2 if TRACE <= face.score < _SATURATED else 0):
         start = face.guess(picture)
         left, right = _turned(detector, start, (-1, 1))
         before, here, after = (-math.log(1 + 1e-6 - each.score) for each in (left, face, right))

@@ -133,9 +133,8 @@ def test_a_run_of_the_first_release_resumes_on_its_own_crops(tmp_path, monkeypat
     with monkeypatch.context() as first_release:
         first_release.setattr("marn_jax.faces.reader.READER", 1)
         before = marn("run", "folder", tmp_path / "w", fields | {"data.reader": 1})
-    assert (
-        before["datasets"][0]["fingerprint"] == "folder-2d75241b8d1337f7"
-    )  # As release 0.1.0 gave it.
+    # The key that release 0.1.0 gives this tree.
+    assert before["datasets"][0]["fingerprint"] == "folder-2d75241b8d1337f7"
     record = json.loads((tmp_path / "w/config.json").read_text())
     for part in ("config", "identity"):
         del record[part]["data"]["reader"], record[part]["data"]["degrade"]
