@@ -29,7 +29,6 @@ from marn_jax.faces.reader import FaceReader, Tally
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol, digest
-from marn_jax.features.store import dataset_label
 from marn_jax.files import (
     atomic_write,
     bucket_path,
@@ -44,7 +43,6 @@ from marn_jax.files import (
 from marn_jax.settings import DataSettings
 
 FORMAT = 1
-_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -149,32 +147,6 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
                 self._pack(self._cut_all(range(len(self.listing))))
             shutil.rmtree(self.folder / "crops", ignore_errors=True)
         return True
-
-    def describe(self) -> str:
-        """What was found, against the official count, and the media that need a look."""
-        found = self.summary()
-        counts = [
-            f"{found[unit]:,} {unit}" + (f" of the official {official:,}" if official else "")
-            for unit, official in (("media", self.official_media), ("files", self.official_files))
-        ]
-        lines = [
-            f"{dataset_label(found)}: {', '.join(counts)}, {found['subjects']:,} subjects, "
-            f"{found['frames']:,} faces, {found['frames_without_face']:,} frames without one"
-        ]
-        lines += [f"  {name}: {why}" for name, whys in found["problems"].items() for why in whys]
-        if not all(tally.frames for tally in self.tallies):
-            lines.append("  Media with no face stay in the protocols, as misses.")
-        if others := list(found["other_people"]):
-            more = f" and {len(others) - _NAMES_SHOWN:,} more" if others[_NAMES_SHOWN:] else ""
-            lines.append(
-                f"  Another person was seen, and left out, in {', '.join(others[:_NAMES_SHOWN])}"
-                f"{more}; results.json lists them, and `marn detect FILE` shows who is where."
-            )
-        if self.passed_over:
-            kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in self.passed_over.items())
-            why = "do not match data.pattern" if self.settings.pattern else "are not media"
-            lines.append(f"  Passed over files that {why}: {kinds}.")
-        return "\n".join(lines)
 
     @cached_property
     def tallies(self) -> list[Tally]:

@@ -30,7 +30,6 @@ class Person:
     faces: np.ndarray  # [n] of `tracks.FACE`, in time order, at most one a frame.
     sampled: np.ndarray  # [m]: the frames that SFace has embedded.
     embeddings: np.ndarray  # [m, 128]
-    deformations: np.ndarray  # [m]; see `tracks.Sample`.
     witnesses: np.ndarray  # [m]: whether the sample is frontal and clear.
 
     @classmethod
@@ -38,7 +37,7 @@ class Person:
         parts = sorted(parts, key=lambda part: part.faces["frame"][0])
         faces, *rest = (
             np.concatenate([getattr(part, name) for part in parts])
-            for name in ("faces", "sampled", "embeddings", "deformations", "witnesses")
+            for name in ("faces", "sampled", "embeddings", "witnesses")
         )
         return cls(faces[np.argsort(faces["frame"])], *rest)
 
@@ -78,7 +77,7 @@ class Person:
     @property
     def is_motionless(self) -> bool:
         """Whether it stays rigid, as a poster does, for a second or more."""
-        measured = self.deformations[~np.isnan(self.deformations)]
+        measured = self.faces["deformation"][~np.isnan(self.faces["deformation"])]
         return bool(len(measured) > 1 and np.median(measured) < _RIGID)
 
     @cached_property
@@ -113,10 +112,8 @@ def _pieces(track: Track) -> Iterator[Person]:
         yield Person(
             track.faces[rows],
             track.faces["frame"][[sample.row for sample in samples]],
-            *(
-                np.array([getattr(sample, name) for sample in samples])
-                for name in ("embedding", "deformation", "is_witness")
-            ),
+            np.stack([sample.embedding for sample in samples]),
+            np.array([sample.is_witness for sample in samples]),
         )
 
 

@@ -25,6 +25,7 @@ FACE = np.dtype(
         ("index", np.float32),  # Of its frame, among those that were read.
         ("change", np.float32),  # One minus its likeness to the last sample.
         ("repeats", np.float32),  # 1 where the last face with 0 can stand for it.
+        ("deformation", np.float32),  # Over the last half second, twice a second; else NaN.
         ("box", np.float32, 4),
         ("landmarks", np.float32, (5, 2)),
     ]
@@ -42,7 +43,6 @@ class Sample:
     is_witness: bool  # A turned or doubtful face differs too much from its own person to be one.
     head: np.ndarray  # See `Appearance`.
     jump: float  # Of the head, from the face just before.
-    deformation: float  # Since the sample before; NaN where that was too recent to tell.
     embedding: np.ndarray = field(init=False)
 
 
@@ -72,6 +72,7 @@ class _End:
     index: int  # Among the frames that were read.
     last: _Moment
     sampled: _Moment
+    compared: _Moment  # For deformation.
     fresh: _Moment  # The last that repeated no other.
 
 
@@ -128,7 +129,7 @@ class Tracker:
     ) -> tuple[Sample | None, np.ndarray]:
         now, sample = _Moment(appearance := Appearance(frame.picture, face), frame.time), None
         if not end:
-            end = _End(Track(), face, self.frames, now, now, now)
+            end = _End(Track(), face, self.frames, now, now, now, now)
             self.tracks.append(end.track)
         track, sampled = end.track, end.sampled.appearance
         is_due = now.time - end.sampled.time >= _SAMPLE_SECONDS
@@ -137,9 +138,8 @@ class Tracker:
             jumped = math.inf
         has_changed = jumped >= JUMP or appearance.likeness(sampled) < _SAMPLE_LIKENESS
         if is_due or has_changed or not track.samples:
-            deformation = sampled.deformation(appearance) if is_due else math.nan
             is_witness = face.yaw < FRONTAL and face.score >= CLEAR
-            sample = Sample(len(track.faces), is_witness, appearance.head, jumped, deformation)
+            sample = Sample(len(track.faces), is_witness, appearance.head, jumped)
             track.samples.append(sample)
             end.sampled = now
         if sample or not _repeats(now, end.fresh):
@@ -147,9 +147,12 @@ class Tracker:
         landmarks = face.landmarks
         if end.fresh is now or not self._skims_repeats:
             landmarks = best_landmarks(self._detector, frame.picture, face)
+        deformation = math.nan
+        if now.time - end.compared.time >= _SAMPLE_SECONDS:
+            deformation, end.compared = end.compared.appearance.deformation(appearance), now
         change = 1 - appearance.likeness(end.sampled.appearance)
         track.values.extend([frame.number, frame.time, face.score, face.height, appearance.detail])
-        track.values.extend([self.frames, change, end.fresh is not now])
+        track.values.extend([self.frames, change, end.fresh is not now, deformation])
         track.values.extend([*face.box, *landmarks.ravel()])
         end.face, end.index, end.last = face, self.frames, now
         self._ends.append(end)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from marn_jax.datasets.description import describe
 from marn_jax.devices import is_leader, wait_for_hosts
 from marn_jax.errors import InputError
 from marn_jax.features.npz import read_npz
@@ -53,7 +54,7 @@ class Pictures:
                 wait_for_hosts()
                 self._prepared = self._prepared or self.dataset.prepare()
             if self._prepared and is_leader():
-                print(self.dataset.describe(), file=sys.stderr)
+                print(describe(self.dataset), file=sys.stderr)
         return self._prepared
 
 
