@@ -48,9 +48,10 @@ def _medium(name: str, rows: list[Row]) -> Medium:
     first, seen = rows[0], set()
     for row in rows:
         if (row.path(), order(row)[0]) in seen:
+            remedy = "another subject or frame" if row["frame"] else "a frame"
             raise row.error(
-                f"{row.path()} is listed twice for {row['subject']}; remove one, "
-                "or give each a frame"
+                f"{row.path()} is listed twice for {row['subject']}; "
+                f"remove one, or give it {remedy}"
             )
         seen.add((row.path(), order(row)[0]))
         for column in ("split", "kind", "source"):

@@ -155,13 +155,15 @@ def compare(call: Invocation) -> None:
         raise InputError("compare takes two files and no config: marn compare A B")
     set_up_jax()
     from marn_jax.pipeline.compare import TemplateMaker
+    from marn_jax.reporting.attention import figure_path
 
     given = call.flags
+    figure = given.figure and figure_path(given.figure)  # Checked before the slow work.
     maker = TemplateMaker(given.aggregator or "sface", given.detector or "yunet", given.frame_step)
     result = maker.compare(*call.operands)
     print(json.dumps(result.to_dict()) if given.json else result)
-    if given.figure:
-        result.draw(given.figure)
+    if figure:
+        result.draw(figure)
 
 
 def detect(call: Invocation) -> None:

@@ -199,7 +199,8 @@ def verify_all(
     rates, curves = _accept_rates(
         scores, np.ones(len(scores), bool), impostors.highest(), impostors.count
     )
-    return _outcome(media, np.concatenate(owners), rates, curves=curves)
+    counts = {"genuine_pairs": np.array(len(scores)), "impostor_pairs": np.array(impostors.count)}
+    return _outcome(media, np.concatenate(owners), rates, curves=curves, extras=counts)
 
 
 def verify(

@@ -11,10 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 from marn_jax.errors import InputError, UnreadableError
-from marn_jax.faces.formats import files_of, is_picture
+from marn_jax.faces.formats import files_of, is_media, is_picture
 from marn_jax.faces.stills import animation_frames, is_animated, read_still
 from marn_jax.faces.video import USUAL_RATE, Video
 from marn_jax.progress import slow_progress
+
+_LOG = logging.getLogger("marn_jax")
 
 
 class Frame(NamedTuple):
@@ -38,6 +40,12 @@ class Marks:
             return None
         return {number: row for row, number in enumerate(self.frames.tolist())}
 
+    def thinned(self, step: int) -> "Marks":
+        """Every `step`-th of the marked frames, whatever their numbers."""
+        assert self.frames is not None
+        rows = np.argsort(self.frames, kind="stable")[::step]
+        return Marks(*(None if values is None else values[rows] for values in vars(self).values()))
+
 
 class Footage:
     """Can be read any number of times. `damage` names what the readings had to pass over."""
@@ -55,7 +63,12 @@ class Footage:
         path = Path(given).expanduser()
         if not path.exists():
             raise InputError(f"no file at {given}")
-        return Footage(files_of(path))
+        files = files_of(path)
+        if path.is_dir() and any(is_media(p) and not is_picture(p) for p in path.iterdir()):
+            _LOG.warning(
+                "warning: only the pictures in %s are read; give a video by its name", path
+            )
+        return Footage(files)
 
     @property
     def path(self) -> Path:
@@ -63,7 +76,7 @@ class Footage:
 
     def warn_of_damage(self) -> None:
         for message in self.damage:
-            logging.getLogger("marn_jax").warning("warning: %s", message)
+            _LOG.warning("warning: %s", message)
 
     def frames(self, step: int = 1, wanted: Collection[int] | None = None) -> Iterator[Frame]:
         """Every `step`-th frame, of those that are `wanted` if that is given."""

@@ -19,8 +19,9 @@ _SMALL = 32  # Pixels.
 # For sharp faces, and for blurred ones.
 _SAME_IN_ONE_TRACK, _SAME_ELSEWHERE = (0.45, 0.5), (0.45, 0.65)
 _SAME_WHEN_DOUBTFUL = 0.8
+_SHORTEST = 6.8  # Of faces of 15 pixels, 95% are longer.
 _RIGID = 0.0055  # `Appearance.deformation`.
-_ABSENCE = 1.0  # Seconds without the face that part two appearances.
+_ABSENCE = 0.25  # Seconds without the face that part two appearances.
 _PLAUSIBLE = 0.8  # A score.
 _GLIMPSE, _MOMENT = 0.3, 0.5  # Seconds.
 
@@ -68,11 +69,18 @@ class Person:
         """The detector's, on the better frames."""
         return float(np.quantile(self.faces["score"], 0.8))
 
+    @cached_property
+    def is_recognisable(self) -> bool:
+        """SFace gives short embeddings for hair, hands and the backs of heads."""
+        return bool(np.quantile(np.linalg.norm(self.embeddings, axis=1), 0.8) >= _SHORTEST)
+
     @property
     def is_poor(self) -> bool:
         """Too small, blurred or doubtful for its scores to be read like a good face's."""
         is_small = np.quantile(self.faces["height"], 0.8) < _SMALL
-        return bool(is_small or self.detail < SOFT or self.score < CLEAR)
+        return bool(
+            is_small or self.detail < SOFT or self.score < CLEAR or not self.is_recognisable
+        )
 
     @property
     def is_motionless(self) -> bool:
@@ -93,18 +101,16 @@ def people_of(tracks: Sequence[Track], period: float) -> list[Person]:
     while len(fewer := _merged(people, _SAME_ELSEWHERE)) < len(people):
         people = fewer
     people.sort(key=lambda person: (person.is_motionless, -person.prominence))
-    # The back of a head seldom scores well. A false alarm, or a sharp turn of a head that the
-    # embedder took for someone new, is over in a moment.
-    convincing = [
-        person
-        for person in people
-        if (
-            person.witnesses.any()
-            and (len(person.faces) * period >= _GLIMPSE or not person.is_poor)
-        )
-        or (person.score >= _PLAUSIBLE and len(person.faces) * period >= _MOMENT)
-    ]
+    convincing = [person for person in people if _is_convincing(person, period)]
     return convincing or sorted(people, key=lambda person: -person.score)[:1]
+
+
+def _is_convincing(person: Person, period: float) -> bool:
+    """A false alarm, or a brisk turn that the embedder took for someone new, is soon over."""
+    seconds = len(person.faces) * period
+    if person.witnesses.any() and (seconds >= _GLIMPSE or not person.is_poor):
+        return True
+    return person.score >= _PLAUSIBLE and person.is_recognisable and seconds >= _MOMENT
 
 
 def _pieces(track: Track) -> Iterator[Person]:
@@ -122,19 +128,19 @@ def _merged(parts: list[Person], thresholds: tuple[float, float]) -> list[Person
     groups: list[list[Person]] = []
     frames: list[set[int]] = []
     sums, units = np.zeros((2, len(parts), parts[0].embeddings.shape[1] if parts else 0))
-    details, scores = np.zeros((2, len(parts)))
+    details, recognisable = np.zeros(len(parts)), np.zeros(len(parts), bool)
     for part in sorted(parts, key=lambda part: -part.prominence):
         count, own, total = len(groups), part.frames.tolist(), part.embeddings.sum(axis=0)
         needed = by_detail(thresholds, np.maximum(details[:count], part.detail))
         # What is hardly a face resembles other such things, whoever they belong to.
-        needed[np.maximum(scores[:count], part.score) < CLEAR] = _SAME_WHEN_DOUBTFUL
+        needed[~(recognisable[:count] & part.is_recognisable)] = _SAME_WHEN_DOUBTFUL
         margins = units[:count] @ unit_rows(total) - needed
         alike = sorted(np.flatnonzero(margins > 0), key=lambda group: -margins[group])
         group = next((group for group in alike if frames[group].isdisjoint(own)), count)
         if group == count:
             groups.append([])
             frames.append(set())
-            details[group], scores[group] = part.detail, part.score
+            details[group], recognisable[group] = part.detail, part.is_recognisable
         groups[group].append(part)
         frames[group].update(own)
         sums[group] += total

@@ -29,7 +29,7 @@ from marn_jax.faces.tracks import Tracker
 from marn_jax.prefetch import blocks_ahead
 from marn_jax.settings import READER, DataSettings
 
-_FRAMES_AHEAD, _FRAMES_PER_BATCH = 4, 48
+_FRAMES_AHEAD, _FRAMES_PER_BATCH = 4, 24
 
 
 @dataclass
@@ -101,7 +101,10 @@ class FaceReader:
                 return
             marks, tally.other_tracks = people[0].marks, len(people) - 1
             tally.frames_without_face = frames_read - len(people[0].faces)
-        frames = footage.frames(settings.frame_step, marks.rows() if marks else None)
+        elif marks and marks.frames is not None:
+            marks = marks.thinned(settings.frame_step)
+        listed = marks.rows() if marks else None
+        frames = footage.frames(1 if listed else settings.frame_step, listed)
         yield from self.cut(((frame.number, frame.picture) for frame in frames), tally, marks)
         tally.errors += footage.damage
 
@@ -122,8 +125,7 @@ class FaceReader:
                 tally.weights.append(float(marks.weights[row]))
             yield encode_jpeg(crop)
         if rows:  # A mark on a lost frame, or past the end of its video, is a failure too.
-            wanted = sum(number % self._settings.frame_step == 0 for number in rows)
-            tally.frames_without_face += wanted - seen
+            tally.frames_without_face += len(rows) - seen
 
     def _require_current(self) -> None:
         if self._settings.reader != READER:

@@ -11,7 +11,8 @@ from marn_jax.faces.align import halved
 from marn_jax.faces.close_ups import Face, Guess
 from marn_jax.faces.detections import Detector, padded_size
 
-CANDIDATE = 0.25  # The score from which a detection is worth a closer look.
+# The score from which a detection is worth a closer look. A face of 20 pixels often gets no more.
+CANDIDATE, _LARGE_CANDIDATE, _SMALL = 0.06, 0.25, 32
 _LARGEST_TILE, _OVERLAP = 384, 32
 _LEVEL_RATIO = 3.5  # A face that a seam spoils is then large enough for the next level.
 _LONGEST_SIDE = 3840
@@ -65,7 +66,7 @@ class Search:
         cells = _resized(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), self._grid)
         watched, vacated = np.ones(cells.shape, bool), np.zeros(cells.shape, bool)
         for face in known:
-            watched[self._under(face)] = False
+            watched[self._under(face, growth=0.2)] = False
         for face in lost:
             vacated[self._under(face)] = True
         due = [
@@ -109,6 +110,10 @@ class Search:
                 for (left, top, right, bottom), score in zip(
                     faces.boxes.tolist(), faces.scores.tolist(), strict=True
                 ):
+                    if score < _LARGE_CANDIDATE and (
+                        bottom - top > _SMALL or turns or tile.scale < self._finest
+                    ):
+                        continue
                     offset = complex(left + right, top + bottom) / 2 - turned_middle
                     centre = (origin + offset * 1j**turns) / tile.scale
                     height = max(right - left, bottom - top, 4) / tile.scale
@@ -120,8 +125,10 @@ class Search:
             int(span.start / scale / self._cell), math.ceil(span.stop / scale / self._cell)
         )
 
-    def _under(self, face: Face) -> tuple[slice, slice]:
-        left, top, right, bottom = np.maximum(face.box / self._cell, 0).round().astype(int)
+    def _under(self, face: Face, growth: float = 0) -> tuple[slice, slice]:
+        """The cells of its box, grown on each side by a share of its height: its hair."""
+        box = face.box + growth * face.height * np.array([-1, -1, 1, 1])
+        left, top, right, bottom = np.maximum(box / self._cell, 0).round().astype(int)
         return np.s_[top:bottom, left:right]
 
 

@@ -10,6 +10,7 @@ from marn_jax.evaluation.conventions import CONVENTIONS
 from marn_jax.evaluation.robustness import robustness_curves
 from marn_jax.evaluation.scoring import Scorer
 from marn_jax.features.derived import DERIVED, all_pairs, derive_protocols
+from marn_jax.features.media import SPLITS
 from marn_jax.features.protocols import AllPairs, Identification, Protocol, digest
 from marn_jax.features.store import FeatureStore
 from marn_jax.files import fingerprint
@@ -65,6 +66,12 @@ class Assessment:
         first, robustness = next(p for each in self._protocols.values() for p in each.values()), {}
         if self._settings.robustness and isinstance(first, Identification):
             robustness = robustness_curves(aggregator, own, first)
+        notes = notes + [
+            f"{name} has only {count:.0f} impostor pairs, too few to measure 0.1% FAR: "
+            f"any rate below 1 in {count:.0f} means no false accept."
+            for name, outcome in outcomes.items()
+            if (count := outcome.extras.get("impostor_pairs", np.inf)) < 1000
+        ]
         about = {
             "split": self._settings.split,
             "embedder": own.provenance["embedder"],
@@ -84,14 +91,17 @@ class Assessment:
             }
         else:
             protocols = derive_protocols(store.media, split, closed_set, wanted)
-        if trial.qualities:
-            protocols = _between_twins(protocols, trial)
+        if trial.qualities and protocols:
+            return _between_twins(protocols, trial)
         if not protocols:
+            counts = ", ".join(
+                f"{len(np.unique(store.media.subjects[store.media.splits == name]))} {name}"
+                for name in SPLITS
+            )
             raise InputError(
-                f"too few subjects in the {split} split of "
-                f"{store.provenance['dataset']['name']}; it needs "
-                "two, each with templates from two sources, "
-                "of the kinds that evaluate.protocols asks for"
+                f"too few subjects in the {split} split of {store.provenance['dataset']['name']} "
+                f"(it has {counts}; evaluate.split chooses); it needs two, each with templates "
+                "from two sources, of the kinds that evaluate.protocols asks for"
             )
         return protocols
 
@@ -115,4 +125,9 @@ def _between_twins(protocols: dict[str, Protocol], trial: Trial) -> dict[str, Pr
             videos = protocol if fits else None
         if videos:
             kept[name] = videos
+    if not kept:
+        raise InputError(
+            f"{'_to_'.join(trial.qualities)} cannot be scored with {', '.join(protocols)}, as "
+            "stills have no twins; take it out of evaluate.qualities, or choose a protocol of clips"
+        )
     return kept

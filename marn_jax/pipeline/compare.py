@@ -15,6 +15,7 @@ from marn_jax.faces.footage import Footage
 from marn_jax.faces.people import Person
 from marn_jax.faces.reader import FaceReader
 from marn_jax.faces.stills import encode_jpeg
+from marn_jax.fields import convert
 from marn_jax.pipeline.comparison import Comparison, FileTemplate
 from marn_jax.reporting.attention import shown_frames
 from marn_jax.settings import DataSettings
@@ -38,7 +39,9 @@ class TemplateMaker:
     ):
         self._aggregator, self._embedder = load_aggregator(aggregator), load_embedder("sface")
         self._aggregator.require_embedder(self._embedder.identity, _SFACE_VALUES)
-        settings = DataSettings(detector=detector, frame_step=frame_step)
+        settings = DataSettings(
+            detector=detector, frame_step=convert(frame_step, int, "frame_step")
+        )
         self._reader = FaceReader(settings, self._embedder.crop_size, self._embedder)
         self._shares = share_embeddings
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marn_jax.faces.stills import decode_jpeg
-from marn_jax.reporting.attention import draw_attention
+from marn_jax.reporting.attention import draw_attention, figure_path
 from marn_jax.reporting.tables import Table
 
 _SPANS_SHOWN, _PEOPLE_DRAWN = 3, 4
@@ -135,7 +135,7 @@ class Comparison:
             for index, person in enumerate(people)
             if index < _PEOPLE_DRAWN or index == best
         ]
-        draw_attention(Path(path), clips)
+        draw_attention(figure_path(path), clips)
 
     @property
     def _sides(self) -> dict[str, list[FileTemplate]]:

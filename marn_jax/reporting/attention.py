@@ -5,9 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
+from marn_jax.errors import InputError
 from marn_jax.features.media import Media
 
 FRAMES_SHOWN = 16
+_FIGURE_SUFFIXES = (
+    ".png",
+    ".pdf",
+    ".svg",
+    ".eps",
+    ".ps",
+    ".jpg",
+    ".jpeg",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 
 # The crops that `shown_frames` picks, and each method's weights of all the frames.
 Clip = tuple[Sequence[np.ndarray], dict[str, np.ndarray]]
@@ -23,6 +36,13 @@ def shown_frames(length: int) -> np.ndarray:
     """The middle frame of each of the stretches into which a clip is drawn."""
     edges = _edges(length)
     return (edges[:-1] + edges[1:]) // 2
+
+
+def figure_path(given: str | Path) -> Path:
+    path = Path(given).expanduser()
+    if path.is_dir() or path.suffix.lower() not in ("", *_FIGURE_SUFFIXES):
+        raise InputError(f"cannot draw into {given}; name a file such as faces.png or faces.pdf")
+    return path
 
 
 def draw_attention(path: Path, clips: Sequence[Clip]) -> None:

@@ -9,6 +9,8 @@ import pytest
 
 from marn_jax.datasets.interviews import Interviews
 from marn_jax.faces.footage import Footage, Marks
+from marn_jax.faces.reader import FaceReader, Tally
+from marn_jax.faces.stills import decode_jpeg
 from marn_jax.faces.twins import Twin
 from marn_jax.settings import DataSettings
 from tests.datasets.conftest import mean_vectors
@@ -86,6 +88,22 @@ def test_every_pair_of_qualities_against_brute_force(studio, tmp_path):
             assert len(outcomes[f"{index}/subjects"]) == len(scores[True])
             assert found["tar@1%"] == pytest.approx(np.mean(scores[True] > max(scores[False])))
     assert len(protocols) == 4
+    assert "sharp_to_sharp/all_pairs has only 12 impostor pairs" in results["notes"][0]
+    fields |= {"evaluate.protocols": "clip_to_still", "evaluate.qualities": "small_to_small"}
+    studio.save(tmp_path / "tree/ID2/still.jpg", studio.picture(1))
+    assert "stills have no twins" in refusal("run", "interviews", tmp_path / "stills", fields)
+
+
+def test_frame_step_thins_the_listed_frames(tmp_path):
+    path = write_video(
+        tmp_path / "v.mp4", [np.full((32, 32, 3), 10 * i, np.uint8) for i in range(20)]
+    )
+    marks = Marks(np.array([2, 7, 12, 17]), np.array([[8.0, 8, 24, 24]] * 4))
+    for degrade in ("", "small"):
+        settings = DataSettings(cropped=True, align=False, frame_step=2, degrade=degrade)
+        crops = FaceReader(settings, (112, 112)).crops([path], tally := Tally(), marks)
+        assert [round(decode_jpeg(crop).mean() / 10) for crop in crops] == [2, 12]
+        assert tally.frames_without_face == 0
 
 
 def test_what_has_no_twin_is_refused(studio, tmp_path):

@@ -11,7 +11,7 @@ from marn_jax.faces.align import align, similarity_transform, template
 from marn_jax.faces.close_ups import landmarks_in
 from marn_jax.faces.detectors import load_detector
 from marn_jax.faces.stills import read_still
-from tests.support import marn, read_video, write_video
+from tests.support import marn, read_video, refusal, write_video
 
 
 def test_alignment_is_the_least_squares_similarity_and_the_templates_nest():
@@ -113,6 +113,7 @@ def test_compare_prints_json_and_draws(awkward, tmp_path, capsys):
     assert result["similarity"] > 0.75
     assert (result["first"]["frames_used"], result["first"]["other_tracks"]) == (25, 1)
     assert read_still(tmp_path / "f.png").std() > 10
+    assert "cannot draw into f.xyz" in refusal("compare", "a.mp4", "b.mp4", "--figure=f.xyz")
 
 
 def test_printed_detections_serve_as_truth_and_as_predictions(awkward, tmp_path, capsys):
