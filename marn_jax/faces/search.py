@@ -28,7 +28,7 @@ class _Tile:
     columns: slice
     cells: tuple[slice, slice]
     searched: np.ndarray | None = None  # Its cells when it was last searched.
-    postponed: bool = False
+    busy: bool = False  # Whether it had changed at the last search.
 
 
 class Search:
@@ -60,8 +60,8 @@ class Search:
     ) -> list[_Tile]:
         """Those that differ from when they were last returned, other than in `known` faces.
 
-        Under a moving camera they all do. Unless `thorough`, the finest level, which only the
-        smallest faces need, is then spread over two searches.
+        Some always do: those around a person, or all under a moving camera. Unless `thorough`,
+        such tiles of the finest level, which only small faces need, sit out every other search.
         """
         cells = _resized(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), self._grid)
         watched, vacated = np.ones(cells.shape, bool), np.zeros(cells.shape, bool)
@@ -69,24 +69,17 @@ class Search:
             watched[self._under(face, growth=0.2)] = False
         for face in lost:
             vacated[self._under(face)] = True
-        due = [
-            tile
-            for tile in self._tiles
-            if tile.searched is None
-            or vacated[tile.cells].any()
-            or np.count_nonzero(
-                (cv2.absdiff(cells[tile.cells], tile.searched) > _CHANGE) & watched[tile.cells]
-            )
-            >= _CHANGED_CELLS
-        ]
-        fine = [tile for tile in due if tile.scale == self._finest]
-        half = max(sum(tile.scale == self._finest for tile in self._tiles) // 2, 4)
-        waiting = [] if thorough else sorted(fine, key=lambda tile: not tile.postponed)[half:]
+        due, may_rest = [], len(self._sizes) > 1 and not thorough
         for tile in self._tiles:
-            tile.postponed = tile in waiting
-        due = [tile for tile in due if not tile.postponed]
-        for tile in due:
-            tile.searched = cells[tile.cells].copy()
+            now, rests = cells[tile.cells], tile.busy and may_rest and tile.scale == self._finest
+            tile.busy = False
+            if tile.searched is not None and not vacated[tile.cells].any():
+                changed = (cv2.absdiff(now, tile.searched) > _CHANGE) & watched[tile.cells]
+                if rests or np.count_nonzero(changed) < _CHANGED_CELLS:
+                    continue
+                tile.busy = True
+            tile.searched = now.copy()
+            due.append(tile)
         return due
 
     def candidates(

@@ -84,7 +84,7 @@ def _dissolve(samples: Sequence[Sample], details: np.ndarray) -> tuple[int, int]
         for side in (0, 1)
     ]
     first, second = (unit_rows(units[group].sum(axis=0)) for group in groups)
-    heads = (np.mean([samples[at].head for at in group], axis=0) for group in groups)
+    heads = (np.mean([samples[at].head for at in group.tolist()], axis=0) for group in groups)
     needed = by_detail(_SAME_WITHIN_A_SHOT, min(np.median(details[group]) for group in groups))
     needed -= _LONE if min(map(len, groups)) == 1 else 0
     if not _is_another(first @ second, jump(*heads), needed):
