@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,11 +93,7 @@ def load_embedder(
     if model == "sface":
         if preset not in (None, "sface"):
             raise InputError(f"sface brings its own preprocessing; drop the preset {preset!r}")
-        return Embedder(
-            lambda: _onnx(path, PRESETS["sface"], precision),
-            PRESETS["sface"],
-            identity | {"name": "sface"},
-        )
+        return _sface(path, tuple((identity | {"name": "sface"}).items()))
     if path.suffix.lower() == ".onnx":
         preprocessing = preset_named(preset, path)
         built = _onnx(path, preprocessing, precision)  # Now, so that a bad file is refused at once.
@@ -124,6 +120,13 @@ def load_backbone(model: str | Path, preset: str | None) -> "Backbone":
     if preset is not None:
         raise InputError(f"{path} brings its own preprocessing; drop the preset {preset!r}")
     return Backbone.load(path)
+
+
+@cache
+def _sface(path: Path, identity: tuple[tuple[str, Any], ...]) -> Embedder:
+    """One for a process: telling people apart needs it too, and each copy is traced anew."""
+    build = partial(_onnx, path, PRESETS["sface"], dict(identity)["precision"])
+    return Embedder(build, PRESETS["sface"], dict(identity))
 
 
 def _locate(model: str | Path) -> Path:

@@ -4,7 +4,6 @@ A medium with no marks is read twice: once to find who is where, and once to cut
 wanted. So nothing but a few numbers is kept of everyone else's faces.
 """
 
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from marn_jax.embedders.embedder import Embedder, load_embedder
+from marn_jax.embedders.embedder import load_embedder
 from marn_jax.errors import InputError
 from marn_jax.faces import twins
 from marn_jax.faces.align import align, cut_box
@@ -49,13 +48,11 @@ class Tally:
 
 
 class FaceReader:
-    """May be used from several threads. `sface`, if given, saves loading it again for tracking."""
+    """May be used from several threads."""
 
-    def __init__(
-        self, settings: DataSettings, size: tuple[int, int], sface: Embedder | None = None
-    ):
-        self._settings, self._size, self._sface = settings, size, sface
-        self._loading = threading.Lock()
+    def __init__(self, settings: DataSettings, size: tuple[int, int]):
+        self._settings, self._size = settings, size
+        self._sface = cache(lambda: load_embedder("sface"))
         self._twins_detector = cache(lambda: load_detector("yunet"))
         self.identity: dict[str, Any] = {
             name: getattr(settings, name) for name in ("cropped", "align", "frame_step")
@@ -79,7 +76,9 @@ class FaceReader:
         for block in blocks_ahead(sampled, _FRAMES_PER_BATCH):
             if pairs := list(chain.from_iterable(block)):
                 samples, crops = zip(*pairs, strict=True)
-                for sample, embedding in zip(samples, self._embed(np.stack(crops)), strict=True):
+                for sample, embedding in zip(
+                    samples, self._sface().embed(np.stack(crops)), strict=True
+                ):
                     sample.embedding = embedding
         return people_of(tracker.tracks, tracker.period), tracker.frames
 
@@ -152,8 +151,3 @@ class FaceReader:
         if landmarks is None or not np.ptp(landmarks, axis=0).all():
             return None
         return align(picture, landmarks, self._size)
-
-    def _embed(self, crops: np.ndarray) -> np.ndarray:
-        with self._loading:
-            self._sface = self._sface or load_embedder("sface")
-        return self._sface.embed(crops)

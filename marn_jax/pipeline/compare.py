@@ -42,7 +42,7 @@ class TemplateMaker:
         settings = DataSettings(
             detector=detector, frame_step=convert(frame_step, int, "frame_step")
         )
-        self._reader = FaceReader(settings, self._embedder.crop_size, self._embedder)
+        self._reader = FaceReader(settings, self._embedder.crop_size)
         self._shares = share_embeddings
 
     def people(self, path: str | Path) -> list[FileTemplate]:

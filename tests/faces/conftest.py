@@ -10,17 +10,7 @@ from tests.support import read_video
 
 @pytest.fixture(scope="session")
 def maker_at(real_data):
-    """A maker for each frame step. They share one set of compiled networks."""
-    first = TemplateMaker()
-
-    @cache
-    def build(step):
-        maker = TemplateMaker(frame_step=step)
-        maker._embedder, maker._reader._sface = first._embedder, first._embedder
-        maker._reader._detector = first._reader._detector
-        return maker
-
-    return build
+    return cache(lambda step: TemplateMaker(frame_step=step))
 
 
 @pytest.fixture(scope="session")

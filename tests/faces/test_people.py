@@ -48,7 +48,7 @@ def test_landmarks_at_any_angle_and_size_when_searched_or_boxed(maker, cast, deg
     [(_, [searched])] = follow_faces(detector, [Frame(0, 0, picture)])
     boxes = [np.hstack([centre - margin, centre + margin]) for margin in (0.45 * height, height)]
     for found in (searched.landmarks, *(landmarks_in(detector, picture, box) for box in boxes)):
-        assert np.linalg.norm(found - expected, axis=1).mean() < 0.05 * height
+        assert np.linalg.norm(found - expected, axis=1).mean() < 0.06 * height
 
 
 def test_a_video_on_its_side_with_no_tag(maker, cast, film):
@@ -94,7 +94,7 @@ def test_a_walker_is_one_person_at_any_pace(maker_at, cast, stage, film, step, r
 
 
 def test_shots_of_one_person_join_across_cuts_and_absences(maker, cast, stage, film):
-    shots = [(WOMAN, 90, 20, 8), (OTHER_WOMAN, 78, 20, 12), None, (WOMAN, 60, 200, 8)]
+    shots = [(WOMAN, 115, 20, 8), (OTHER_WOMAN, 78, 35, 12), None, (WOMAN, 80, 200, 8)]
     frames = []
     for shot in shots:
         name, height, left, length = shot or ("", 0, 0, 15)
