@@ -109,6 +109,8 @@ class EvaluateSettings:
         choices = [f"{probes}_to_{gallery}" for probes in QUALITIES for gallery in QUALITIES]
         for pair in self.qualities:
             require_choice("evaluate.qualities", pair, choices)
+        if self.qualities and self.robustness:
+            raise InputError("evaluate.robustness takes one quality; choose it with data.degrade")
 
 
 @dataclass(frozen=True)

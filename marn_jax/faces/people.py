@@ -101,7 +101,12 @@ def people_of(tracks: Sequence[Track], period: float) -> list[Person]:
     while len(fewer := _merged(people, _SAME_ELSEWHERE)) < len(people):
         people = fewer
     people.sort(key=lambda person: (person.is_motionless, -person.prominence))
-    convincing = [person for person in people if _is_convincing(person, period)]
+    # A masked or dim lead must not give way to a clearer bystander.
+    convincing = [
+        person
+        for person in people
+        if _is_convincing(person, period) or (person is people[0] and person.is_recognisable)
+    ]
     return convincing or sorted(people, key=lambda person: -person.score)[:1]
 
 

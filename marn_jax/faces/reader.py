@@ -76,9 +76,8 @@ class FaceReader:
         for block in blocks_ahead(sampled, _FRAMES_PER_BATCH):
             if pairs := list(chain.from_iterable(block)):
                 samples, crops = zip(*pairs, strict=True)
-                for sample, embedding in zip(
-                    samples, self._sface().embed(np.stack(crops)), strict=True
-                ):
+                embeddings = self._sface().embed(np.stack(crops))
+                for sample, embedding in zip(samples, embeddings, strict=True):
                     sample.embedding = embedding
         return people_of(tracker.tracks, tracker.period), tracker.frames
 

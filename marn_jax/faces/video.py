@@ -18,7 +18,7 @@ from marn_jax.errors import UnreadableError
 USUAL_RATE = 25  # Frames a second, where a file does not say.
 _THREADS = 4  # Fixed, since what a decoder makes of damage depends on it.
 _PROBED_PACKETS = 500
-_LONGEST_LOSS = 10  # Seconds.
+_DECODER_LAG, _LONGEST_LOSS = 2, 10  # Seconds.
 
 
 class Video:
@@ -28,7 +28,7 @@ class Video:
         self._path = path
         self._damaged_at: list[float] = []  # Seconds.
         self._time = 0.0
-        self._interrupted = False  # Once so, a jump of the clock counts as lost frames.
+        self._interrupted_at = -math.inf  # When data may last have been lost.
         self.expected_frames: int | None = None  # From the header, which may be wrong.
 
     @property
@@ -56,9 +56,7 @@ class Video:
                     # Clocks restart where recordings were joined, and bare streams have none.
                     before, stamp = stamp, math.nan if frame.time is None else frame.time
                     elapsed = stamp - before if stamp > before else period * (number >= 0)
-                    lost = max(round(elapsed / period) - 1, 0) if self._interrupted else 0
-                    if elapsed > _LONGEST_LOSS and frame.key_frame:  # The next recording.
-                        lost = 0
+                    lost = max(round(elapsed / period) - 1, 0) * self._is_loss(frame, elapsed)
                     number, self._time = number + 1 + lost, self._time + elapsed
                     if lost or frame.is_corrupt:
                         self._note_damage()
@@ -72,6 +70,11 @@ class Video:
             ) from error
         if not usable:
             raise UnreadableError(f"cannot read the video {self._path}: it has no whole frame")
+
+    def _is_loss(self, frame: av.VideoFrame, elapsed: float) -> bool:
+        """Whether a gap before `frame` is damage, and not an uneven rate or the next recording."""
+        is_join = frame.key_frame and (elapsed > _LONGEST_LOSS or not self._damaged_at)
+        return self._time - self._interrupted_at < _DECODER_LAG and not is_join
 
     def _open(self) -> InputContainer:
         # A relative name with a colon in it would be taken for a protocol.
@@ -124,7 +127,7 @@ class Video:
                 if packet.stream is not stream:
                     continue
                 if packet.is_corrupt:
-                    since_flag, self._interrupted = 0, True
+                    since_flag, self._interrupted_at = 0, self._time
                 elif since_flag is not None:
                     since_flag = None if packet.is_keyframe else since_flag + 1
                 if since_flag == (3 if may_be_joined else 0):
@@ -133,12 +136,13 @@ class Video:
         except av.FFmpegError:
             self._note_damage()
         yield None
-        if is_matroska and played_to + 0.25 < (container.duration or 0) / av.time_base:
+        unplayed = (container.duration or 0) / av.time_base - played_to
+        if is_matroska and unplayed > max(2 * period, 0.25):
             self._note_damage()
 
     def _note_damage(self) -> None:
         self._damaged_at.append(self._time)
-        self._interrupted = True
+        self._interrupted_at = self._time
 
 
 def _shown(

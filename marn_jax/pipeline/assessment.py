@@ -108,23 +108,20 @@ class Assessment:
 
 def _between_twins(protocols: dict[str, Protocol], trial: Trial) -> dict[str, Protocol]:
     """Stills have no twins, and must not be scored under a twin's name."""
-    media, kept = trial.probes.media, {}
-    for name, protocol in protocols.items():
+    media = trial.probes.media
+
+    def of_videos(protocol: Protocol) -> Protocol | None:
         if isinstance(protocol, AllPairs):
             rows = protocol.templates.media
-            videos: Protocol | None = all_pairs(media, rows[media.is_video[rows]])
+            return all_pairs(media, rows[media.is_video[rows]])
+        if isinstance(protocol, Identification):
+            sides = (protocol.probes, protocol.gallery)
         else:
-            is_search = isinstance(protocol, Identification)
-            sides = [
-                getattr(protocol, s if is_search else "templates") for s in ("probes", "gallery")
-            ]
-            fits = all(
-                quality == "sharp" or np.all(media.is_video[side.media])
-                for quality, side in zip(trial.qualities, sides, strict=True)
-            )
-            videos = protocol if fits else None
-        if videos:
-            kept[name] = videos
+            sides = (protocol.templates, protocol.templates)
+        poor = [side for side, q in zip(sides, trial.qualities, strict=True) if q != "sharp"]
+        return protocol if all(media.is_video[side.media].all() for side in poor) else None
+
+    kept = {name: own for name, protocol in protocols.items() if (own := of_videos(protocol))}
     if not kept:
         raise InputError(
             f"{'_to_'.join(trial.qualities)} cannot be scored with {', '.join(protocols)}, as "

@@ -91,7 +91,13 @@ def test_sound_and_a_larger_cover_come_before_the_video(tmp_path, name):
 )
 def test_joined_segments_are_whole(tmp_path, settings, height):
     parts = [FRAMES[:7], FRAMES[7:20], [frame[:height] for frame in FRAMES[20:25]], FRAMES[25:34]]
-    joined = b"".join(write_video(tmp_path / "p.ts", p, **settings).read_bytes() for p in parts)
+    clocks = [
+        range(start, start + len(part)) for start, part in zip((0, 0, 90, 95), parts, strict=True)
+    ]
+    joined = b"".join(
+        write_video(tmp_path / "p.ts", part, times=clock, **settings).read_bytes()
+        for part, clock in zip(parts, clocks, strict=True)
+    )
     (tmp_path / "all.ts").write_bytes(joined)
     footage = Footage.at(tmp_path / "all.ts")
     frames = list(footage.frames())
