@@ -3,7 +3,7 @@
 `python -m benchmarks.video_rows [SCENE ...]` times the same as whole commands.
 """
 
-import statistics
+import os
 import sys
 import tempfile
 from functools import partial
@@ -55,27 +55,29 @@ def video(name: str) -> Row:
     # Other landmarks give a slightly different template.
     check = partial(same_direction, least=0.97)
     return Row(
-        f"Video file to template, {name}", "frames", FRAMES, contenders, check=check, turns=3
+        f"Video file to template, {name}", "frames", FRAMES, contenders, check=check, turns=2
     )
 
 
 def commands(names: list[str]) -> None:
-    """`marn compare SCENE SCENE` beside a process that does as much with OpenCV's YuNet."""
+    """`marn compare SCENE CLIP` beside a process that does as much with OpenCV's YuNet."""
     from benchmarks.commands import LAUNCH, run
     from benchmarks.scenes import write_scene
 
     peer = (
         "import sys; from benchmarks.peers import OpenCvTemplates; "
         "from marn_jax.cli.commands import set_up_jax; set_up_jax(); "
-        "make = OpenCvTemplates(); print(make(sys.argv[1]) @ make(sys.argv[1]))"
+        "make = OpenCvTemplates(); print(make(sys.argv[1]) @ make(sys.argv[2]))"
     )
+    clip = Path(os.environ.get("MARN_BENCH_VIDEO", "")).resolve()
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             path = str(write_scene(name, Path(folder, "scene.mp4")))
-            for label, program in (("marn", [LAUNCH, "compare", path]), ("OpenCV", ["-c", peer])):
-                _, *warm = (run([*program, path], Path(folder)) for _ in range(3))
-                seconds = statistics.mean(taken for taken, _ in warm)
-                print(f"{name:10}{label:7}{seconds:6.1f} s {warm[0][1]:5.0f} MB", flush=True)
+            for label, program in (("marn", [LAUNCH, "compare"]), ("OpenCV", ["-c", peer])):
+                if name == names[0] or label == "marn":  # Compiles what this size needs.
+                    run([*program, path, clip], Path(folder))
+                seconds, memory = run([*program, path, clip], Path(folder))
+                print(f"{name:10}{label:7}{seconds:6.1f} s {memory:5.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
