@@ -1,4 +1,4 @@
-"""Whole commands as users meet them: `python -m benchmarks.commands FIRST_CLIP SECOND_CLIP`.
+"""Whole commands as users meet them: `python -m benchmarks.commands`.
 
 Each runs once with an empty compilation cache and then twice with a warm one, always in a
 new process and a new workdir.
@@ -34,10 +34,9 @@ def run(arguments: Sequence[str | Path], cache: Path) -> tuple[float, float]:
         return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def main(clips: list[str]) -> None:
+def main() -> None:
     for name, arguments in {
         "--help": ["--help"],
-        "compare": ["compare", *(str(Path(clip).resolve()) for clip in clips)],
         "quickstart": ["run"],
         "sweep of 1 cell": _SWEEP,
         "sweep of 6 cells": [
@@ -57,4 +56,4 @@ def main(clips: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
