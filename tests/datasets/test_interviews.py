@@ -13,7 +13,7 @@ from marn_jax.faces.reader import FaceReader, Tally
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.faces.twins import Twin
 from marn_jax.settings import DataSettings
-from tests.datasets.conftest import mean_vectors
+from tests.datasets.conftest import Studio, mean_vectors
 from tests.support import marn, refusal, thumbnail_embedder, write_video
 
 PLAIN = {"data.cropped": True, "data.align": False}
@@ -38,6 +38,12 @@ def test_a_twins_face_has_the_stated_height_and_its_box_follows(tmp_path, qualit
     np.testing.assert_array_equal(next(twin.frames(wanted={10})).picture, frames[1].picture)
 
 
+def test_a_real_face_is_measured_reduced_and_found_again(awkward):
+    reader = FaceReader(DataSettings(frame_step=12, degrade="small"), (112, 112))
+    crops = list(reader.crops([awkward / "reference.mp4"], tally := Tally()))
+    assert (len(crops), tally.heights) == (3, {"20": 3})
+
+
 def test_odd_people_validate_and_cuts_of_one_recording_share_a_source(tmp_path):
     def listing(root, *names):
         for name in names:
@@ -59,7 +65,8 @@ def test_odd_people_validate_and_cuts_of_one_recording_share_a_source(tmp_path):
     assert listing(tmp_path / "c", "test/id1/1.mp4") == [("test", "")]
 
 
-def test_every_pair_of_qualities_against_brute_force(studio, tmp_path):
+def test_every_pair_of_qualities_against_brute_force(tmp_path):
+    studio = Studio(None, thumbnail_embedder(tmp_path) | PLAIN)
     for person in range(3):
         for take in range(2):
             frames = [studio.picture(person, take)] * 3
