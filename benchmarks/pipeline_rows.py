@@ -8,7 +8,8 @@ from benchmarks.row import RNG, Row, plain_media, same_value
 def pairs() -> Row:
     from sklearn.metrics import roc_curve
 
-    from marn_jax.evaluation.scoring import FARS, verify
+    from marn_jax.evaluation.impostors import FARS
+    from marn_jax.evaluation.scoring import verify
     from marn_jax.features.protocols import Templates, Verification
 
     enrolled, probes, count = 3531, 19593, 15_658_489  # IJB-C's.

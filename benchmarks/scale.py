@@ -18,7 +18,7 @@ import numpy as np
 
 from marn_jax.aggregators.registry import build_module
 from marn_jax.aggregators.trained import Aggregator
-from marn_jax.evaluation.scoring import Scorer
+from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.derived import derive_protocols
 from marn_jax.features.media import Media, with_splits
 from marn_jax.features.protocols import Identification, Templates

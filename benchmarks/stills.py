@@ -15,15 +15,15 @@ from marn_jax.evaluation.scoring import identify
 from marn_jax.features.derived import derive_protocols
 from marn_jax.features.protocols import Templates
 from marn_jax.features.templates import unit_rows
-from marn_jax.pipeline.data import Pictures
+from marn_jax.pipeline.data import cut_crops, list_pictures
 from marn_jax.settings import DataSettings
 from marn_jax.training.stills import Stills, training_batches
 
 if __name__ == "__main__":
-    pictures = Pictures(DataSettings("lfw_people", sys.argv[1]), (112, 96))
-    pictures.prepare()
-    media = pictures.dataset.media()
-    stills = Stills(media, pictures.dataset.read_crop)
+    pictures = list_pictures(DataSettings("lfw_people", sys.argv[1]), (112, 96)).pictures
+    cut_crops(pictures)
+    media = pictures.media()
+    stills = Stills(media, pictures.read_crop)
 
     def pixels(templates: Templates) -> np.ndarray:
         rows = np.stack([stills.read(frame).ravel() for frame in media.offsets[templates.media]])

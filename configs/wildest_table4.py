@@ -13,7 +13,7 @@ from marn_jax.configs import wildest_faces
 
 def get_config() -> ConfigDict:
     config = wildest_faces.get_config()
-    config.model.name = "majority_vote"
+    config.model = {"name": "majority_vote"}
     config.baselines = ()
     config.backbone.fine_tune = True
     config.backbone.update(

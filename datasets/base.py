@@ -1,40 +1,40 @@
 """The base of every dataset: list the media, cut their crops in parallel, pack them with TFDS.
 
 TFDS reuses prepared data by name and cannot resume. So a dataset's folder is keyed by a
-fingerprint of its source and preprocessing, and the slow work goes first into one atomic file
+hash of its files' content and its preprocessing, and the slow work goes first into one atomic file
 for each medium, which TFDS then packs.
 """
 
 import abc
-import json
 import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
+from marn_jax.datasets import cache_entries
+from marn_jax.datasets.cutting import CutMedia
 from marn_jax.devices import usable_cores
-from marn_jax.errors import InputError, UnreadableError
+from marn_jax.digests import file_digest, file_digests
+from marn_jax.errors import DamagedError, InputError
 from marn_jax.faces.footage import Marks
 from marn_jax.faces.reader import FaceReader, Tally
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Protocol, digest
+from marn_jax.features.protocols import Protocol
 from marn_jax.files import (
-    atomic_write,
     bucket_path,
     cache_folder,
     exclusive,
-    file_stamp,
     fingerprint,
     read_json,
     write_json,
@@ -67,7 +67,8 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     simulated: ClassVar[bool] = False
     official_media: ClassVar[int | None] = None  # How many a whole copy has.
     official_files: ClassVar[int | None] = None  # Where only this count is published.
-    people_from_lfw: ClassVar[bool] = False  # Whether it tests on LFW-Clips' training people.
+    is_typed_by_hand: ClassVar[bool] = False  # Whether one person's name may be spelt two ways.
+    shares_files: ClassVar[bool] = False  # Whether its media all lie in the same few files.
     frames_a_record: ClassVar[int] = 256  # 1 suits data that is read a frame at a time.
 
     def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
@@ -89,8 +90,12 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
                 f"{self.name} has no real video to make a poor twin of; "
                 "drop data.degrade and evaluate.qualities"
             )
-        self.key = f"{self.name}-{fingerprint(self._describe())}"
+        self._digests = file_digests([f for m in self.listing for f in m.files], self.root)
+        self.contents = list(map(self._content, self.listing))
+        self.key = cache_entries.key_of(self)
         self.folder = cache_folder() / "prepared" / self.key
+        self._cut_media = CutMedia(self.folder / "crops")
+        cache_entries.discard_if_damaged(self.folder)
         super().__init__(
             data_dir=bucket_path("prepared", self.key) or self.folder, file_format="array_record"
         )
@@ -116,6 +121,14 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         """All that decides the crops, beyond the source files and the crop size."""
         return self.reader.identity
 
+    def recipe(self) -> dict[str, Any]:
+        """All that decides the crops, beyond the source files."""
+        return {
+            "version": str(self.VERSION),
+            "crop_size": self.crop_size,
+            "preprocessing": self.preprocessing(),
+        }
+
     @cached_property
     def reader(self) -> FaceReader:
         return FaceReader(self.settings, self.crop_size)
@@ -140,26 +153,31 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         """Cuts the i-th of n shares. Once all are cut, packs them and returns true."""
         if shard[1] > 1 and not self.is_prepared():
             self._cut_all(range(shard[0], len(self.listing), shard[1]))
-            if not all(self._tally_path(row).exists() for row in range(len(self.listing))):
+            if not all(map(self._cut_media.has_record, range(len(self.listing)))):
                 return self.is_prepared()
         with exclusive(self.folder):
             if not self.is_prepared():
                 self._pack(self._cut_all(range(len(self.listing))))
-            shutil.rmtree(self.folder / "crops", ignore_errors=True)
+                shutil.rmtree(self._cut_media.folder)
+                cache_entries.vouch_for(self.folder)
+            shutil.rmtree(self._cut_media.folder, ignore_errors=True)
         return True
 
     @cached_property
     def tallies(self) -> list[Tally]:
-        return [Tally(**t) for t in read_json(self.folder / "tallies.json", FORMAT)["tallies"]]
+        record = read_json(self.folder / "tallies.json", FORMAT, "tallies")
+        return [Tally(**tally) for tally in record["tallies"]]
 
-    def media(self) -> Media:
+    def media(self, lengths: np.ndarray | None = None) -> Media:
+        """`lengths`, each medium's usable frames, are otherwise those of the prepared crops."""
+
         def column(name: str) -> np.ndarray:
             return np.array([getattr(medium, name) for medium in self.listing])
 
         extras = dict.fromkeys(name for medium in self.listing for name in medium.columns)
         return Media(
             names=column("name"),
-            lengths=np.array([tally.frames for tally in self.tallies]),
+            lengths=np.array([t.frames for t in self.tallies]) if lengths is None else lengths,
             subjects=column("subject"),
             kinds=column("kind"),
             sources=np.array([medium.source or medium.name for medium in self.listing]),
@@ -168,6 +186,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
                 name: np.array([medium.columns.get(name, "") for medium in self.listing])
                 for name in extras
             },
+            contents=np.array(self.contents),
         )
 
     def summary(self) -> dict[str, Any]:
@@ -183,7 +202,6 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             "simulated": self.simulated,
             "partial": len(self.listing) < (self.official_media or 0)
             or files < (self.official_files or 0),
-            "people_from_lfw": self.people_from_lfw,
             "subjects": len({medium.subject for medium in self.listing}),
             "media": len(self.listing),
             "files": files,
@@ -200,8 +218,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         """The crops from frame `first` on, in the order of the media table."""
         source, starts = self._packed
         record = int(np.searchsorted(starts, first, side="right")) - 1
-        frames = (jpeg for i in range(record, len(source)) for jpeg in source[i]["frames"])
-        return islice(frames, first - starts[record], None)
+        frames = (jpeg for i in range(record, len(starts) - 1) for jpeg in source[i]["frames"])
+        with self._failing_clearly():
+            yield from islice(frames, first - starts[record], None)
 
     def read_crops(self, first: int = 0) -> Iterator[np.ndarray]:
         return map(self._decode, self.read_jpegs(first))
@@ -226,22 +245,27 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             for start in range(0, tally.frames, self.frames_a_record)
         ]
         # Read afresh, since another process may have packed it after this builder was made.
-        source = tfds.builder_from_directory(self.data_dir).as_data_source(split="media")
+        with self._failing_clearly():
+            source = tfds.builder_from_directory(self.data_dir).as_data_source(split="media")
         return source, np.cumsum([0, *sizes])
 
-    def _describe(self) -> dict[str, Any]:
-        def content(medium: Medium) -> dict[str, Any]:
-            described = vars(medium) | {"files": [file_stamp(path) for path in medium.files]}
-            if marks := described.pop("marks"):
-                described["marks"] = [digest(values) for values in vars(marks).values()]
-            return described
+    @contextmanager
+    def _failing_clearly(self) -> Iterator[None]:
+        """For the packs that have no hashes beside them: a bucket's, and release 0.1.0's."""
+        try:
+            yield
+        except (RuntimeError, FileNotFoundError, IndexError, ValueError) as error:
+            raise DamagedError(f"{self.data_dir} is damaged; delete it and run again") from error
 
-        return {
-            "version": str(self.VERSION),
-            "crop_size": self.crop_size,
-            "preprocessing": self.preprocessing(),
-            "media": [fingerprint(content(medium)) for medium in self.listing],
-        }
+    def _content(self, medium: Medium) -> str:
+        """Alike for copies and links, in any dataset."""
+        parts = [
+            [self._digests[f] for f in medium.files],
+            cache_entries.marks_digests(medium.marks),
+        ]
+        if self.shares_files or (self.simulated and medium.kind == "video"):
+            parts.append([self.name, medium.name])
+        return fingerprint(parts)
 
     def _cut_all(self, rows: range) -> list[dict[str, Any]]:
         pool = ThreadPoolExecutor(usable_cores())
@@ -251,25 +275,19 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             pool.shutdown(cancel_futures=True)
 
     def _cut(self, row: int) -> dict[str, Any]:
-        """Writes a medium's crops and then its tally, unless that exists."""
-        if not self._tally_path(row).exists():
-            tally = Tally()
-            try:
-                with atomic_write(self._tally_path(row).with_suffix(".jpegs")) as file:
-                    for jpeg in self.crops(self.listing[row], tally):
-                        _write_crop(file, jpeg)
-                        tally.frames += 1
-            except UnreadableError as error:
-                tally = Tally(errors=[str(error)])  # It stays in the protocols, as a miss.
-            write_json(self._tally_path(row), vars(tally))
-        return json.loads(self._tally_path(row).read_bytes())
+        medium = self.listing[row]
 
-    def _tally_path(self, row: int) -> Path:
-        return self.folder / "crops" / str(row // 1000) / f"{row}.json"
+        def require_unchanged() -> None:
+            for file in () if self.shares_files else medium.files:
+                if file_digest(file) != self._digests[file]:
+                    raise InputError(f"{file} changed or went away while it was read; run again")
+
+        read = partial(self.crops, medium)
+        return self._cut_media.tally(row) or self._cut_media.cut(row, read, require_unchanged)
 
     def _pack(self, tallies: list[dict[str, Any]]) -> None:
         if not any(tally["frames"] for tally in tallies):
-            shutil.rmtree(self.folder / "crops")
+            shutil.rmtree(self._cut_media.folder)
             reason = next(iter(tallies[0]["errors"]), f"no face in {self.listing[0].name}")
             raise InputError(f"nothing usable in {self.root}; for example, {reason}")
         write_json(self.folder / "tallies.json", {"format": FORMAT, "tallies": tallies})
@@ -301,25 +319,15 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         for row, (medium, tally) in enumerate(zip(self.listing, self.tallies, strict=True)):
             if not tally.frames:
                 continue
-            with self._tally_path(row).with_suffix(".jpegs").open("rb") as file:
-                for start in range(0, tally.frames, self.frames_a_record):
-                    count = min(self.frames_a_record, tally.frames - start)
-                    frames = [_read_crop(file) for _ in range(count)]
-                    yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
+            crops = self._cut_media.crops(row)
+            while frames := list(islice(crops, self.frames_a_record)):
+                yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
 
 
 def held_out(subjects: list[str], share: float) -> set[str]:
     """The subjects that a training set keeps for validation: two at least, chosen by a hash."""
     distinct = sorted(set(subjects), key=fingerprint)
     return set(distinct[: max(round(share * len(distinct)), 2)] if len(distinct) >= 4 else [])
-
-
-def _write_crop(file: IO[bytes], jpeg: bytes) -> None:
-    file.write(len(jpeg).to_bytes(4, "little") + jpeg)
-
-
-def _read_crop(file: IO[bytes]) -> bytes:
-    return file.read(int.from_bytes(file.read(4), "little"))
 
 
 def _stay_offline() -> None:

@@ -8,11 +8,14 @@ from pathlib import Path
 import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium
+from marn_jax.datasets.headers import mistaken_column
 from marn_jax.datasets.manifest import read_manifest
 from marn_jax.errors import InputError
 from marn_jax.faces.formats import by_number, is_media, is_picture
 from marn_jax.faces.stills import is_still
 from marn_jax.features.media import KINDS, SPLIT_SPELLINGS, SPLITS, spelt_as
+
+_FIELDS = {"subject", "split", "kind", "source", "frame"}
 
 
 class Folder(FaceDataset):
@@ -23,6 +26,7 @@ class Folder(FaceDataset):
         "set data.path to a CSV manifest, or to a folder of subject/video.mp4, "
         "subject/clip/frame.jpg and subject/still.jpg"
     )
+    is_typed_by_hand = True
 
     def find_root(self, path: Path | None) -> Path:
         if not (path and path.exists()):
@@ -75,6 +79,10 @@ def by_pattern(root: Path, paths: list[Path], pattern: str) -> list[Medium]:
                 text = f"{text[: match.start('frame')]}*{text[match.end('frame') :]}"
                 fields.setdefault("kind", "video")
             groups.setdefault(text, (fields, []))[1].append(root / path)
+    for name in expression.groupindex.keys() - _FIELDS:
+        values = {fields[name] for fields, _ in groups.values()}
+        if mistake := mistaken_column(name, values, _FIELDS - expression.groupindex.keys()):
+            raise InputError(f"in data.pattern, {mistake}")
     return [
         Medium(
             name,

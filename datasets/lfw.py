@@ -15,7 +15,6 @@ class Lfw(LfwPhotographs):
 
     VERSION = tfds.core.Version("1.0.0")
     official_media = 13233
-    people_from_lfw = True
 
     def list_media(self) -> list[Medium]:
         return [

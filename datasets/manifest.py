@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from marn_jax.datasets.base import Medium
+from marn_jax.datasets.headers import PLURALS, mistaken_column
 from marn_jax.datasets.spreadsheet import BOX_COLUMNS, Row, read_rows
 from marn_jax.errors import InputError
 from marn_jax.faces.footage import Marks
@@ -17,23 +18,22 @@ _KNOWN = {"path", "subject", "split", "kind", "source", "clip", "frame", "landma
 
 def read_manifest(path: Path) -> list[Medium]:
     """Rows of one subject join into one medium if they share a `clip`, or else a `path`."""
-    return media_of_rows(list(read_rows(path, ("path", "subject"), {"person": "subject"})), path)
+    rows = read_rows(path, ("path", "subject"), PLURALS | {"person": "subject"})
+    return media_of_rows(list(rows), path)
 
 
 def media_of_rows(rows: list[Row], path: Path) -> list[Medium]:
     groups: dict[tuple[str, str], list[Row]] = {}
-    spellings: dict[str, str] = {}
     for row in rows:
-        if (first := spellings.setdefault(row["subject"].casefold(), row["subject"])) != row[
-            "subject"
-        ]:
-            raise row.error(
-                f"subjects {first!r} and {row['subject']!r} differ only in case; "
-                "make them equal or distinct"
-            )
         groups.setdefault((row["subject"], row["clip"] or row.path()), []).append(row)
     if not groups:
         raise InputError(f"{path} lists no media")
+    given = dict.fromkeys(name for row in rows for name in row.cells)
+    absent = {"split", "kind", "source", "clip", "frame", "landmarks", "box"} - given.keys()
+    absent -= {"box"} if "x" in given else set()
+    for name in (name for name in given if name not in _KNOWN):
+        if mistake := mistaken_column(name, {row[name] for row in rows}, absent):
+            raise InputError(f"{path}: the column {mistake}")
     return [
         _medium(f"{subject}:{name}", groups[subject, name])
         for subject, name in sorted(groups, key=lambda key: by_number(":".join(key)))

@@ -13,10 +13,11 @@ import tensorflow_datasets as tfds
 from tqdm import tqdm
 
 from marn_jax.datasets.base import FaceDataset, Medium, held_out
+from marn_jax.digests import file_digests
 from marn_jax.errors import InputError, UnreadableError
 from marn_jax.faces.reader import Tally
 from marn_jax.faces.stills import read_still
-from marn_jax.files import atomic_write, cache_folder, file_stamp, fingerprint
+from marn_jax.files import atomic_write, cache_folder, fingerprint, is_whole_archive
 
 # A MID may hold underscores itself, so the greedy first group leaves only the last.
 _LISTED = re.compile(
@@ -35,6 +36,7 @@ class MsCeleb(FaceDataset):
         "and a clean list, such as MS-Celeb-1M_clean_list.txt or the WashList that MARN used"
     )
     frames_a_record = 1
+    shares_files = True
 
     def list_media(self) -> list[Medium]:
         files = (self._table, *self._lists)
@@ -86,9 +88,10 @@ class MsCeleb(FaceDataset):
     @cached_property
     def _offsets(self) -> dict[str, np.ndarray]:
         """Where each identity's lines start. Finding out reads the whole table, so it is cached."""
-        stamps = [file_stamp(path) for path in (self._table, *self._lists)]
-        cached = cache_folder() / "indexes" / f"ms_celeb-{fingerprint(stamps)}.npz"
-        if not cached.exists():
+        files = (self._table, *self._lists)
+        digests = sorted(file_digests(files, self.root).values())
+        cached = cache_folder() / "indexes" / f"ms_celeb-{fingerprint(digests)}.npz"
+        if not is_whole_archive(cached):
             groups = self._scan()
             with atomic_write(cached) as file:
                 sizes = [len(offsets) for offsets in groups.values()]

@@ -27,6 +27,7 @@ class Recordio(FaceDataset):
         "at github.com/deepinsight/insightface; give the folder with train.rec and train.idx"
     )
     frames_a_record = 1
+    shares_files = True
 
     def list_media(self) -> list[Medium]:
         files = (self.root / "train.rec", self.root / "train.idx")
@@ -87,6 +88,8 @@ def read_record(file: IO[bytes], offset: int) -> tuple[tuple[float, ...], bytes]
     """A record's labels and encoded picture. It was cut wherever it held the magic number."""
     pieces, code = [], 1
     try:
+        if offset < 0:
+            raise ValueError("no such key")
         file.seek(offset)
         while code in (1, 2):
             magic, word = struct.unpack("<4sI", file.read(8))
@@ -97,7 +100,7 @@ def read_record(file: IO[bytes], offset: int) -> tuple[tuple[float, ...], bytes]
         payload = _MAGIC.join(pieces)
         count, label, _, _ = struct.unpack_from("<IfQQ", payload)
         return struct.unpack_from(f"<{count}f", payload, 24) or (label,), payload[24 + 4 * count :]
-    except (struct.error, ValueError, OSError) as error:
+    except (struct.error, ValueError) as error:
         raise UnreadableError(
             f"{getattr(file, 'name', 'the pack')} is damaged at byte {offset}"
         ) from error

@@ -3,6 +3,7 @@
 import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium
+from marn_jax.datasets.headers import PLURALS
 from marn_jax.datasets.manifest import media_of_rows
 from marn_jax.datasets.spreadsheet import read_rows
 
@@ -17,11 +18,12 @@ class WildestFaces(FaceDataset):
         "manifest.csv of path, frame, box, subject, clip (the shot), source (its video) and split"
     )
     official_media = 2186
+    is_typed_by_hand = True
 
     def list_media(self) -> list[Medium]:
         path = self.root / self.signature
         # Faces with no subject are the paper's non-targets, which serve detection only.
-        rows = [row for row in read_rows(path, ("path",)) if row["subject"]]
+        rows = [row for row in read_rows(path, ("path",), PLURALS) if row["subject"]]
         for row in rows:
             if not (row["clip"] and row["source"]):
                 raise row.error("a target needs its clip (the shot) and its source (the video)")

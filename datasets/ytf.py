@@ -28,7 +28,6 @@ class Ytf(FaceDataset):
         "frame_images_DB, and splits.txt or meta_data/meta_and_splits.mat"
     )
     official_media = 3425
-    people_from_lfw = True
 
     def list_media(self) -> list[Medium]:
         frames = self.root / "frame_images_DB"

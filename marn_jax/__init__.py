@@ -11,7 +11,7 @@ from marn_jax.errors import InputError
 if TYPE_CHECKING:
     from marn_jax import metrics
     from marn_jax.aggregators.registry import register_aggregator
-    from marn_jax.aggregators.trained import load_aggregator
+    from marn_jax.aggregators.saved import load_aggregator
     from marn_jax.embedders.embedder import load_embedder
     from marn_jax.pipeline.compare import TemplateMaker, compare
 
@@ -29,7 +29,7 @@ __all__ = [
 _HOMES = {
     "TemplateMaker": "marn_jax.pipeline.compare",
     "compare": "marn_jax.pipeline.compare",
-    "load_aggregator": "marn_jax.aggregators.trained",
+    "load_aggregator": "marn_jax.aggregators.saved",
     "load_embedder": "marn_jax.embedders.embedder",
     "register_aggregator": "marn_jax.aggregators.registry",
 }

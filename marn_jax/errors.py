@@ -12,6 +12,10 @@ class UnreadableError(InputError):
     """A video or picture gives no frames. In a dataset it is listed, and counts as a miss."""
 
 
+class DamagedError(InputError):
+    """Something that we stored has a part that is missing or is not as it was written."""
+
+
 def require_choice(what: str, value: str, choices: Collection[str]) -> None:
     """Refuses a value that is not among the choices, suggesting the nearest."""
     if value in choices:

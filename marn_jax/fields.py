@@ -16,6 +16,8 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 def build(kind: type[Settings], values: Any, prefix: str = "") -> Settings:
     """A dataclass from nested dictionaries, refusing unknown fields and unsuitable values."""
+    if expand := getattr(kind, "expand", None):  # The section has a short form.
+        values = expand(dict(values) if isinstance(values, Mapping) else {"name": values})
     if not isinstance(values, Mapping):
         raise InputError(f"{prefix[:-1]} is a section; set one of its fields, as {prefix}NAME")
     hints = get_type_hints(kind)
@@ -32,7 +34,8 @@ def convert(value: Any, kind: Any, name: str) -> Any:
     if dataclasses.is_dataclass(kind):
         return build(kind, value, f"{name}.")  # type: ignore[arg-type]
     if origin in (Union, UnionType) and NoneType in arguments:
-        return None if value in (None, "None") else convert(value, arguments[0], name)
+        is_unset = value in (None, "None") or (value == "" and hasattr(arguments[0], "expand"))
+        return None if is_unset else convert(value, arguments[0], name)
     if origin is Literal:
         require_choice(name, value, arguments)
         return value
@@ -81,11 +84,16 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def overridden(nested: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `nested` with each dotted path of `changes` set."""
+    """A copy of `nested` with each dotted path of `changes` set, sections before their fields."""
     result = dict(nested)
-    for path, value in changes.items():
+    for path in sorted(changes, key=lambda path: path.count(".")):
         key, _, rest = path.partition(".")
-        if rest and not isinstance(result.setdefault(key, {}), Mapping):
+        if not rest:
+            result[key] = changes[path]
+            continue
+        section = result.get(key) or {} if isinstance(result.get(key), str | None) else result[key]
+        section = {"name": section} if isinstance(section, str) else section  # Its short form.
+        if not isinstance(section, Mapping):
             raise InputError(f"unknown field {path!r}: {key} has no fields inside it")
-        result[key] = overridden(result[key], {rest: value}) if rest else value
+        result[key] = overridden(section, {rest: changes[path]})
     return result

@@ -5,12 +5,13 @@ import hashlib
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from marn_jax.errors import InputError
+from marn_jax.errors import DamagedError, InputError
 
 
 def cache_folder() -> Path:
@@ -29,10 +30,13 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def file_stamp(path: Path) -> list[Any]:
-    """Changes when the file does, without reading it."""
-    status = path.stat() if path.exists() else None
-    return [path.name, status and status.st_size, status and status.st_mtime_ns]
+def is_whole_archive(path: Path) -> bool:
+    """Whether an uncompressed `.npz` is there, and matches its own checksums."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (FileNotFoundError, zipfile.error):
+        return False
 
 
 def fingerprint(description: Any) -> str:
@@ -79,18 +83,20 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
-def read_json(path: Path, newest_format: int) -> dict[str, Any]:
-    """Reads one of our records, refusing a format that this release does not know."""
+def read_json(path: Path, newest_format: int, *keys: str) -> dict[str, Any]:
+    """One of our records, which must have `keys`, and a format that this release knows."""
     try:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged or was not written by marn-jax") from error
+        raise DamagedError(f"{path} is damaged or was not written by marn-jax") from error
     if version > newest_format:
         raise InputError(
             f"{path} has format {version}, and this release reads up to {newest_format}; "
             "upgrade marn-jax"
         )
+    if lacking := [key for key in keys if key not in record]:
+        raise DamagedError(f"{path} is damaged: it has no {lacking[0]!r}")
     return record
 
 

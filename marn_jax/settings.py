@@ -1,6 +1,6 @@
 """Every field of a config, with its default. docs/configuration.md explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from marn_jax.errors import InputError, require_choice
@@ -16,11 +16,21 @@ def _require_at_least(section: Any, prefix: str, **least: float) -> None:
             raise InputError(f"{prefix}{name} must be at least {bound}, not {value}")
 
 
+def _require_at_most(section: Any, prefix: str, **most: float) -> None:
+    for name, bound in most.items():
+        if getattr(section, name) > bound:
+            raise InputError(
+                f"{prefix}{name} may be up to {bound:,}, not {getattr(section, name):,}"
+            )
+
+
 @dataclass(frozen=True)
 class DataSettings:
     name: str = "features"
     path: str = ""
     closed_set: bool = False  # Classify the training people, instead of matching unseen ones.
+    # Deals the splits where none are given. Unset, it is 0, or all are tested if nothing trains.
+    split_seed: int | None = None
     pattern: str = ""  # Of a folder's paths, such as "{camera}/{subject}/{frame}.pgm".
     detector: str = "yunet"  # Or "mtcnn", or "mtcnn=FOLDER".
     cropped: bool = False  # Each picture is already a face's box, so there is no search.
@@ -30,8 +40,39 @@ class DataSettings:
     reader: int = READER  # A workdir keeps to the one that it began with.
     columns: tuple[str, ...] = ()  # "NAME=position", where an official table differs from ours.
 
+    @property
+    def has_pictures(self) -> bool:
+        return self.name not in ("features", "quickstart")
+
     def __post_init__(self) -> None:
-        _require_at_least(self, "data.", frame_step=1)
+        _require_at_least(self, "data.", frame_step=1, split_seed=0)
+
+
+@dataclass(frozen=True)
+class OtherData:
+    """A further dataset. A field left unset follows the `data` section."""
+
+    name: str  # "name=path" is short for both fields.
+    path: str | None = None
+    split_seed: int | None = None
+    pattern: str | None = None
+    detector: str | None = None
+    cropped: bool | None = None
+    align: bool | None = None
+    frame_step: int | None = None
+    degrade: Literal["", "small", "approach"] = ""
+    columns: tuple[str, ...] | None = None
+
+    def beside(self, own: DataSettings) -> DataSettings:
+        if self.name != own.name and own.name in ("ijbs", "umdfaces"):
+            own = replace(own, columns=())  # They name the columns of its own tables.
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(own, closed_set=False, **given)
+
+    @staticmethod
+    def expand(section: dict[str, Any]) -> dict[str, Any]:
+        name, _, path = str(section.get("name", "")).partition("=")
+        return section | {"name": name, "path": section.get("path") or path or None}
 
 
 @dataclass(frozen=True)
@@ -51,7 +92,7 @@ class LoopSettings:
 
 @dataclass(frozen=True)
 class TrainSettings(LoopSettings):
-    data: str = ""  # Another dataset to train on, as "name=path".
+    data: OtherData | None = None  # Another dataset to train on.
     subjects: int = 128
     templates: int = 3
     stills: int = 1
@@ -65,11 +106,13 @@ class TrainSettings(LoopSettings):
     schedule: Literal["constant", "cosine"] | None = None
     augment: tuple[Literal["lengths", "wrong_person", "stalls"], ...] | None = None
     frames: int | None = None
+    fallback: bool | None = None  # Keep the average instead, unless it is clearly beaten.
 
     def __post_init__(self) -> None:
         _require_at_least(self, "train.", checkpoint_every=1, validate_every=1, frames=1)
         _require_at_least(self, "train.", steps=0, subjects=1, templates=1, stills=0)
         _require_at_least(self, "train.", margin=0, scale=0, learning_rate=0, projection_rate=0)
+        _require_at_most(self, "train.", templates=64, stills=64)
 
 
 @dataclass(frozen=True)
@@ -80,8 +123,8 @@ class BackboneSettings(LoopSettings):
     fine_tune: bool = False  # Start from the `embedder` section's weights instead.
     width: float = 1.0  # Multiplies every layer's channels.
     dimension: int = 512
-    data: str = ""  # As "name=path"; else the experiment's own.
-    monitor: str = ""  # A verification set to log as it goes, such as "lfw=path".
+    data: OtherData | None = None  # Else the experiment's own.
+    monitor: OtherData | None = None  # A verification set to log as it goes, such as "lfw=path".
     loss: Literal["softmax", "centre", "a_softmax", "cosface", "arcface", "adaface"] = "cosface"
     margin: float | None = None  # The loss's usual one unless given.
     scale: float = 64.0
@@ -93,13 +136,14 @@ class BackboneSettings(LoopSettings):
     def __post_init__(self) -> None:
         _require_at_least(self, "backbone.", checkpoint_every=1, validate_every=1, steps=0)
         _require_at_least(self, "backbone.", batch=2, dimension=2, width=1 / 64, learning_rate=0)
+        _require_at_most(self, "backbone.", batch=65_536, dimension=16_384, width=8)
 
 
 @dataclass(frozen=True)
 class EvaluateSettings:
     split: Literal["test", "validation"] = "test"
     protocols: tuple[str, ...] = ()  # Empty: the dataset's usual ones.
-    also: tuple[str, ...] = ()  # Other datasets to score, as "name" or "name=path".
+    also: tuple[OtherData, ...] = ()  # Other datasets to score.
     # Such as "small_to_sharp": which twins of the videos serve as probes, and as the gallery.
     qualities: tuple[str, ...] = ()
     convention: Literal["strict", "ijbs", "insightface"] = "strict"
@@ -109,6 +153,11 @@ class EvaluateSettings:
         choices = [f"{probes}_to_{gallery}" for probes in QUALITIES for gallery in QUALITIES]
         for pair in self.qualities:
             require_choice("evaluate.qualities", pair, choices)
+        names = [other.name for other in self.also]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(
+                f"evaluate.also names {twice[0]} twice; score the second in another run"
+            )
         if self.qualities and self.robustness:
             raise InputError("evaluate.robustness takes one quality; choose it with data.degrade")
 
@@ -137,6 +186,7 @@ class ReportSettings:
 
     def __post_init__(self) -> None:
         _require_at_least(self, "report.", resamples=100)
+        _require_at_most(self, "report.", resamples=20_000)
 
 
 @dataclass(frozen=True)
@@ -156,13 +206,17 @@ class Experiment:
     # The method's name, and any of its module's fields.
     model: dict[str, Any] = field(default_factory=lambda: {"name": "marn_plus"})
     baselines: tuple[str, ...] = ()  # Methods to train and report beside it.
-    pretrained: str = ""  # "sface" or a workdir, whose method is loaded instead of trained.
+    pretrained: str = ""  # "sface" or a workdir, whose method is loaded instead of the model.
     backbone: BackboneSettings = BackboneSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     detect: DetectSettings = DetectSettings()
     report: ReportSettings = ReportSettings()
     sweep: SweepSettings = field(default_factory=SweepSettings)
+
+    @property
+    def trains_embedder(self) -> bool:
+        return bool(self.backbone.name or self.backbone.fine_tune)
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:

@@ -13,6 +13,7 @@ import pytest
 
 from marn_jax.cli.main import main
 from marn_jax.faces.footage import Footage
+from marn_jax.settings import Experiment
 
 ROOT = Path(__file__).parents[1]
 QUICK = {
@@ -73,6 +74,14 @@ def refusal(*command):
     assert stop.value.code.startswith("error: ")
     assert "\n" not in stop.value.code
     return stop.value.code
+
+
+def store_of(data, embedder):
+    from marn_jax.pipeline.job import job_of
+    from marn_jax.pipeline.stages import run_stages
+
+    experiment = Experiment(data=data, embedder=embedder, model={"name": "avg_pool"})
+    return run_stages(job_of(experiment, Path("unused")), "embed").stores[data]
 
 
 def launch(command, devices=1, **options):

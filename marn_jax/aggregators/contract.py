@@ -29,6 +29,7 @@ class Recipe:
     schedule: str = "constant"
     augment: tuple[str, ...] = ()
     frames: int = 32
+    fallback: bool = False  # Whether the average is kept instead, unless it is clearly beaten.
 
 
 class AggregatorModule(nn.Module):

@@ -40,6 +40,7 @@ class MarnPlus(AggregatorModule):
         projection_rate=3e-3,
         schedule="cosine",
         augment=("wrong_person",),
+        fallback=True,
     )
     takes_chunks = True
     uses_references = True

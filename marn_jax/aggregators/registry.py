@@ -40,12 +40,12 @@ AGGREGATORS: dict[str, type[AggregatorModule]] = {
     "marn": Marn,
     "marn_plus": MarnPlus,
 }
-_BUILT_IN = frozenset(AGGREGATORS)
+BUILT_IN = frozenset(AGGREGATORS)
 
 
 def register_aggregator(name: str, module: type[AggregatorModule]) -> None:
     """Adds your own method, for instance from a config file."""
-    if name in _BUILT_IN or not name.isidentifier():
+    if name in BUILT_IN or not name.isidentifier():
         raise InputError(f"cannot register {name!r}; choose a new name of letters, digits and _")
     AGGREGATORS[name] = module
 
@@ -67,7 +67,7 @@ def build_module(name: str, options: Mapping[str, Any]) -> AggregatorModule:
         if field in options
     }
     for field, value in values.items():
-        if name in _BUILT_IN and type(value) is int and value < 1:
+        if name in BUILT_IN and type(value) is int and value < 1:
             raise InputError(f"model.{field} must be at least 1, not {value}")
     return AGGREGATORS[name](**values)
 

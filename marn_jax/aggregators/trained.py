@@ -1,11 +1,10 @@
-"""An aggregator with its weights: running it on templates of any length, saving and loading it."""
+"""An aggregator with its weights: running it on templates of any length."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -15,7 +14,6 @@ import numpy as np
 from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
 from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
-from marn_jax.aggregators.registry import AGGREGATORS, build_module, options_of
 from marn_jax.devices import (
     is_bound_by_launches,
     join_rows,
@@ -27,6 +25,8 @@ from marn_jax.devices import (
 from marn_jax.errors import InputError, require_choice
 from marn_jax.features.media import KINDS
 from marn_jax.features.npz import OWN_EMBEDDER, check_frames
+from marn_jax.features.profile import Profile, has_its_axes, has_its_scale, sample_frames
+from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import (
     Template,
     TemplateBatch,
@@ -34,13 +34,9 @@ from marn_jax.features.templates import (
     pad_templates,
     unit_rows,
 )
-from marn_jax.files import read_json, write_json
-from marn_jax.hub import download
-from marn_jax.weights import load_tree, save_tree
+from marn_jax.seen import Seen
 
-FORMAT = 1
-BUNDLED = {"sface": Path(__file__).parent / "sface"}
-
+MOST_PARAMETERS = 2**30
 FRAMES_A_CHUNK = 16384  # Longer templates are pooled in chunks of this size.
 
 
@@ -51,9 +47,15 @@ class Aggregator:
     variables: dict[str, Any]  # Linen's collections, and "classifier" where there is one.
     dimension: int
     about: dict[str, Any] = field(default_factory=dict)  # Its embedder, data, step and classes.
+    options: dict[str, Any] = field(default_factory=dict)  # Its `model` fields.
+    seen: Seen | None = None  # Unknown for the weights of release 0.1.0.
+    profile: Profile = field(default_factory=dict)  # Of the features that it was trained on.
 
     def aggregate(self, templates: Sequence[np.ndarray], kind: str = "video") -> np.ndarray:
-        """A unit row for each `[n, D]` array of raw embeddings; a zero row where n is 0."""
+        """A unit row for each `[n, D]` array of raw embeddings, or for each of `[N, T, D]`.
+
+        Rows of zeros are padding. A template with no other rows gives a zero row.
+        """
         checked = [
             self._template(frames, kind, f"template {i}") for i, frames in enumerate(templates)
         ]
@@ -70,25 +72,51 @@ class Aggregator:
         if pooled.attention is None:
             raise InputError(f"{self.name} does not weigh frames; choose a method with attention")
         vectors, attention = jax.device_get(pooled[:2])
-        return unit_rows(vectors)[0], attention[0, : len(template)].copy()
+        weights = np.zeros(len(frames), attention.dtype)
+        weights[np.any(frames, axis=1)] = attention[0, : len(template)]
+        return unit_rows(vectors)[0], weights
 
     def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray:
         return unit_rows(self._vectors(templates))
 
     def require_embedder(self, embedder: dict[str, Any], dimension: int) -> None:
-        """Refuses another network's features, on which trained weights give silent nonsense.
-
-        Of users' own embeddings only the size is known, so only that can be checked.
-        """
+        """Refuses another network's features, on which trained weights give silent nonsense."""
         own = self.about["embedder"]
         unknown = OWN_EMBEDDER in (own, embedder)
         differs = any(own.get(key) != embedder.get(key) for key in ("sha256", "preprocessing"))
+        differs |= "external" in own and own["external"] != embedder.get("external")
         if dimension != self.dimension or (self.variables and differs and not unknown):
             raise InputError(
                 f"this {self.name} is for {self.dimension} values from the embedder "
                 f"{own['name']!r}, and "
                 f"these are {dimension} from another, {embedder['name']!r}; "
                 "train an aggregator on them"
+            )
+
+    def require_suitable(self, store: FeatureStore) -> None:
+        """Of a user's own embeddings nothing says what made them, so their looks must."""
+        self.require_embedder(store.provenance["embedder"], store.dimension)
+        if not self.profile or OWN_EMBEDDER not in (
+            store.provenance["embedder"],
+            self.about["embedder"],
+        ):
+            return
+        frames = sample_frames(store, np.arange(len(store.media)))
+        name, embedder = store.provenance["dataset"]["name"], self.about["embedder"]
+        lengths, (low, usual, high) = np.linalg.norm(frames, axis=1), self.profile["lengths"]
+        if not has_its_scale(self.profile, frames):
+            given, rescaled = self.aggregate([frames[:8], frames[:8] * usual / np.median(lengths)])
+            if given @ rescaled < 0.9999:  # It heeds lengths.
+                raise InputError(
+                    f"this {self.name} was trained on embeddings of length {low:.3g} to "
+                    f"{high:.3g}, and those in {name} have {lengths.min():.3g} to "
+                    f"{lengths.max():.3g}; save them as the network gives them, not normalised, "
+                    "or train an aggregator on them"
+                )
+        if embedder != OWN_EMBEDDER and not has_its_axes(self.profile, frames):
+            raise InputError(
+                f"this {self.name} is for embeddings from {embedder['name']!r}, and those in "
+                f"{name} look like another network's; drop pretrained to train an aggregator on them"
             )
 
     def class_scores(self, templates: Sequence[Template]) -> np.ndarray:
@@ -112,15 +140,11 @@ class Aggregator:
         """Of all that was learned or fitted, a classifier included."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables))
 
-    def save(self, folder: Path) -> None:
-        save_tree(folder / "aggregator.safetensors", self.variables)
-        model = {"name": self.name, "options": options_of(self.name, self.module)}
-        record = {"format": FORMAT, "model": model, "dimension": self.dimension}
-        write_json(folder / "aggregator.json", record | {"about": self.about})
-
     def _template(self, frames: np.ndarray, kind: str, name: str) -> Template:
         require_choice("kind", kind, KINDS)
-        return Template([check_frames(np.asarray(frames), name, self.dimension)], kind == "video")
+        frames = check_frames(np.asarray(frames), name, self.dimension)
+        real = frames.any(axis=1)
+        return Template([frames if real.all() else frames[real]], kind == "video")
 
     def _vectors(self, templates: Sequence[Template]) -> np.ndarray:
         # With no templates, one empty template still tells how wide the vectors are.
@@ -166,38 +190,18 @@ class Aggregator:
             yield from pool.map(run, blocks)
 
 
-def load_aggregator(source: str | Path) -> Aggregator:
-    """Loads a workdir, an export, "hf://owner/repository", or "sface": the bundled weights."""
-    if str(source).startswith("hf://"):
-        download(f"{source}/aggregator.safetensors")
-        source = download(f"{source}/aggregator.json").parent
-    folder = BUNDLED.get(source, source) if isinstance(source, str) else source
-    folder = Path(folder).expanduser()
-    if not is_saved(folder):
-        raise InputError(
-            f"no trained aggregator in {folder}; give 'sface', or a workdir that "
-            "`marn train` has finished"
-        )
-    record = read_json(folder / "aggregator.json", FORMAT)
-    name = record["model"]["name"]
-    if name not in AGGREGATORS:
-        raise InputError(
-            f"{folder} holds the method {name!r}; call register_aggregator for it first"
-        )
-    variables = load_tree(folder / "aggregator.safetensors")
-    module = build_module(name, record["model"]["options"])
-    return Aggregator(name, module, variables, record["dimension"], record["about"])
-
-
-def is_saved(folder: Path) -> bool:
-    return (folder / "aggregator.json").is_file()
-
-
 def has_parameters(module: AggregatorModule, dimension: int) -> bool:
     """Also checks, without computing anything, that the module suits features of this size."""
-    return "params" in _trace(module, dimension)[1]
+    variables = _trace(module, dimension)[1]
+    if (count := sum(leaf.size for leaf in jax.tree.leaves(variables))) > MOST_PARAMETERS:
+        raise InputError(
+            f"this model would have {count:,} parameters, and the limit is {MOST_PARAMETERS:,}; "
+            "lower the sizes in the model section"
+        )
+    return "params" in variables
 
 
+@cache
 def _trace(module: AggregatorModule, dimension: int) -> tuple[Pooled, dict[str, Any]]:
     example = pad_templates([Template([])], (1, 1, dimension))
     return jax.eval_shape(lambda batch: module.init_with_output(jax.random.key(0), batch), example)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +12,11 @@ from absl import flags
 from marn_jax.cli.configs import bundled_configs, load_experiment
 from marn_jax.errors import InputError
 from marn_jax.files import cache_folder
-from marn_jax.pipeline.workdir import with_its_reader
 from marn_jax.settings import Experiment
 
 if TYPE_CHECKING:
-    from marn_jax.pipeline.stages import Run
+    from marn_jax.pipeline.job import Job
+    from marn_jax.pipeline.stages import Command, Embedded
 
 __all__ = ["COMMANDS", "Invocation", "bundled_configs"]
 
@@ -41,7 +41,12 @@ class Invocation:
         set_up_jax()
         if self.flags.distributed or self.flags.coordinator:
             self._join_hosts()
-        return with_its_reader(experiment, workdir), workdir
+        from marn_jax.pipeline.cells import methods_named
+        from marn_jax.pipeline.first_release import as_begun
+        from marn_jax.pipeline.methods import with_its_model
+
+        experiment = as_begun(experiment, workdir)
+        return with_its_model(experiment, self.overrides, methods_named(experiment.sweep)), workdir
 
     def _join_hosts(self) -> None:
         import jax
@@ -67,11 +72,11 @@ class Invocation:
             coordinator_bind_address=given.coordinator,  # The default is every interface.
         )
 
-    def start(self) -> "Run":
+    def job(self) -> "Job":
         experiment, workdir = self.experiment()
-        from marn_jax.pipeline.stages import Run
+        from marn_jax.pipeline.cells import single_job
 
-        return Run(experiment, workdir)
+        return single_job(experiment, workdir)
 
     def shard(self) -> tuple[int, int] | None:
         return None if self.flags.shard is None else _share("--shard", self.flags.shard)
@@ -98,47 +103,59 @@ def set_up_jax() -> None:
 def run(call: Invocation) -> None:
     """Every stage that is not done yet (the default)."""
     experiment, workdir = call.experiment()
-    from marn_jax.pipeline import stages, sweeps
+    from marn_jax.pipeline import job, sweeps
 
     if sweeps.is_sweep(experiment):
         sweeps.run_sweep(experiment, workdir, call.shard())
-        return
-    job = stages.Run(experiment, workdir)
-    _ = job.assessment  # Data that cannot be scored should say so before training, not after.
-    job.train()
-    job.evaluate()
-    job.report()
+    else:
+        _run_to("run", job.job_of(experiment, workdir))
 
 
 def prepare(call: Invocation) -> None:
     """Decode, detect and align a dataset."""
-    call.start().prepare(call.shard())
+    _run_to("prepare", call.job(), call.shard())
 
 
 def embed(call: Invocation) -> None:
     """Turn the prepared crops into a feature store."""
-    call.start().embed(call.shard())
+    embedded = _run_to("embed", call.job(), call.shard())
+    from marn_jax.devices import is_leader
+    from marn_jax.features.store import dataset_label
+
+    for store in embedded.stores.values() if embedded and is_leader() else ():
+        label, (frames, size) = dataset_label(store.provenance["dataset"]), store.features.shape
+        print(f"{label}: {frames:,} features of {size} values")
 
 
 def train(call: Invocation) -> None:
     """Train the aggregator and its baselines."""
-    call.start().train()
+    _run_to("train", call.job())
 
 
 def evaluate(call: Invocation) -> None:
     """Score the protocols and write results.json."""
-    call.start().evaluate()
+    _run_to("evaluate", call.job())
+
+
+def _run_to(
+    command: "Command", job: "Job", shard: tuple[int, int] | None = None
+) -> "Embedded | None":
+    from marn_jax.pipeline.stages import run_stages
+
+    if command in ("train", "evaluate", "run"):
+        job.require_same_config()  # At once, before any data is read.
+    return run_stages(job, command, shard)
 
 
 def report(call: Invocation) -> None:
     """Write the tables and figures of a run or a sweep."""
     experiment, workdir = call.experiment()
-    from marn_jax.pipeline import stages, sweeps
+    from marn_jax.pipeline import evaluation, job, sweeps
 
     if sweeps.is_sweep(experiment):
         sweeps.report_sweep(experiment, workdir)
     else:
-        stages.Run(experiment, workdir).report()
+        evaluation.report(job.job_of(experiment, workdir))
 
 
 def sweep(call: Invocation) -> None:
@@ -184,7 +201,10 @@ def detect(call: Invocation) -> None:
 
 def stats(call: Invocation) -> None:
     """Draw a dataset's scale and blur histograms, average faces and face centres."""
-    call.start().statistics()
+    job = call.job()
+    from marn_jax.pipeline.statistics import describe_dataset
+
+    print(f"Statistics and figures: {describe_dataset(job)}")
 
 
 def export(call: Invocation) -> None:
@@ -193,23 +213,28 @@ def export(call: Invocation) -> None:
         raise InputError(
             "export takes a trained workdir and a folder: marn export --workdir=W FOLDER"
         )
-    from marn_jax.aggregators.trained import is_saved, load_aggregator
+    from marn_jax.aggregators.saved import is_saved, load_aggregator, save_aggregator
 
     folder = Path(call.operands[0]).expanduser()
     if is_saved(folder):
         raise InputError(
             f"{folder} already holds an aggregator; choose another folder, or delete it"
         )
-    load_aggregator(Path(call.flags.workdir)).save(folder)
+    save_aggregator(load_aggregator(Path(call.flags.workdir)), folder)
     print(f"wrote {folder}; load it with marn_jax.load_aggregator")
 
 
 def pack(call: Invocation) -> None:
     """Write a small anonymous .npz of a dataset's features, such as the quickstart's."""
-    job = call.start()
+    job = call.job()
+    from marn_jax.features.media import with_splits
     from marn_jax.features.pack import write_pack
 
-    write_pack(job.store, job.workdir / "pack.npz")
+    embedded, data = _run_to("embed", job), job.sections.own
+    assert embedded
+    store = embedded.stores[data]
+    media = with_splits(store.media, data.split_seed or 0, data.closed_set)
+    write_pack(replace(store, media=media), job.workdir / "pack.npz")
     print(f"wrote {job.workdir / 'pack.npz'}")
 
 

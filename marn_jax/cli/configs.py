@@ -9,7 +9,7 @@ from typing import Any
 from marn_jax.errors import InputError, require_choice
 from marn_jax.fields import build, overridden
 from marn_jax.files import fingerprint
-from marn_jax.pipeline.workdir import recorded_config
+from marn_jax.pipeline.workdir import read_record
 from marn_jax.settings import Experiment
 
 _BUNDLED = Path(__file__).parents[1] / "configs"
@@ -23,8 +23,9 @@ def load_experiment(
     config: str | None, workdir: Path | None, overrides: dict[str, Any], default: str = "quickstart"
 ) -> Experiment:
     """With no config, a workdir that has been used supplies its own."""
-    recorded = recorded_config(workdir) if workdir and not config else None
-    return build(Experiment, overridden(recorded or _read(config or default), overrides))
+    record = read_record(workdir) if workdir and not config else None
+    fields = record["config"] if record else _read(config or default)
+    return build(Experiment, overridden(fields, overrides))
 
 
 def _read(config: str) -> dict[str, Any]:
@@ -34,14 +35,15 @@ def _read(config: str) -> dict[str, Any]:
         require_choice("config", config, bundled_configs())
         path = _BUNDLED / f"{config}.py"
     spec = importlib.util.spec_from_file_location(f"config_{fingerprint(str(path))}", path)
-    if not (path.is_file() and spec and spec.loader):
+    if not (path.is_file() and spec):
         raise InputError(
             f"no config at {path}; give a .py file, or one of: {', '.join(bundled_configs())}"
         )
     # Dataclasses, and so a user's own aggregators, look their module up by name.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # Cached bytecode is known by size and whole seconds, and so can miss an edit.
+        exec(compile(path.read_bytes(), spec.origin or path, "exec"), vars(module))
         return module.get_config().to_dict()
     except Exception as error:  # The file is the user's own program.
         lines = [

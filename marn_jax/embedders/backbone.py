@@ -14,9 +14,11 @@ from marn_jax.embedders.networks import NETWORKS, Network
 from marn_jax.embedders.preprocessing import Preprocessing
 from marn_jax.errors import require_choice
 from marn_jax.files import read_json, write_json
+from marn_jax.seen import Seen
 from marn_jax.weights import load_tree, save_tree
 
 FORMAT = 1
+_RECORDED = ("network", "width", "dimension", "preprocessing", "about")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class Backbone:
     preprocessing: Preprocessing
     variables: dict[str, Any] = field(default_factory=dict)
     about: dict[str, Any] = field(default_factory=dict)  # How it was trained.
+    seen: Seen | None = None
 
     @classmethod
     def new(cls, network: str, width: float, dimension: int) -> "Backbone":
@@ -37,9 +40,9 @@ class Backbone:
 
     @classmethod
     def load(cls, folder: Path) -> "Backbone":
-        record = read_json(folder / "embedder.json", FORMAT)
+        record = read_json(folder / "embedder.json", FORMAT, *_RECORDED)
         preprocessing = Preprocessing(**record["preprocessing"])
-        variables = load_tree(folder / "embedder.safetensors")
+        variables = load_tree(folder / "embedder.safetensors", record.get("sha256"))
         return cls(
             record["network"],
             record["width"],
@@ -47,13 +50,19 @@ class Backbone:
             preprocessing,
             variables,
             record["about"],
+            Seen.from_json(record["seen"]) if record.get("seen") else None,
         )
 
     def save(self, folder: Path) -> None:
-        save_tree(folder / "embedder.safetensors", self.variables)
+        sha256 = save_tree(folder / "embedder.safetensors", self.variables)
         record = {"network": self.network, "width": self.width, "dimension": self.dimension}
         record |= {"preprocessing": asdict(self.preprocessing), "about": self.about}
+        record |= {"sha256": sha256, "seen": self.seen and self.seen.to_json()}
         write_json(folder / "embedder.json", {"format": FORMAT} | record)
+
+    @property
+    def crop_size(self) -> tuple[int, int]:
+        return self.preprocessing.height, self.preprocessing.width
 
     def module(self, precision: str = "float32") -> Network:
         return NETWORKS[self.network](
@@ -61,7 +70,7 @@ class Backbone:
         )
 
     def initialise(self, seed: Any) -> dict[str, Any]:
-        example = np.zeros((1, self.preprocessing.height, self.preprocessing.width, 3), np.float32)
+        example = np.zeros((1, *self.crop_size, 3), np.float32)
         return dict(self.module().init(jax.random.key(seed), example))
 
     def lowered(self, precision: str) -> dict[str, Any]:

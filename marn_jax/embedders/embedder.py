@@ -1,8 +1,8 @@
 """A frozen face network together with the preprocessing that its weights expect."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
-from functools import cache, cached_property, partial
+from dataclasses import asdict, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,14 @@ from marn_jax.embedders.convolution import resolve_precision
 from marn_jax.embedders.preprocessing import PRESETS, Preprocessing, preset_named
 from marn_jax.embedders.published import SFACE
 from marn_jax.errors import InputError
-from marn_jax.files import file_sha256
+from marn_jax.files import file_sha256, fingerprint
 from marn_jax.hub import download
 from marn_jax.prefetch import blocks_ahead
+from marn_jax.seen import Seen
 
 if TYPE_CHECKING:
     from marn_jax.embedders.backbone import Backbone
+    from marn_jax.embedders.onnx_graph import Graph
 
 Forward = Callable[[Any, jax.Array], jax.Array]  # (weights, scaled pixels) -> embeddings
 
@@ -32,8 +34,9 @@ class Embedder:
         build: Callable[[], tuple[Forward, Any]],
         preprocessing: Preprocessing,
         identity: dict[str, Any],
+        seen: Seen | None = None,
     ):
-        self._build, self._preprocessing = build, preprocessing
+        self._build, self._preprocessing, self.seen = build, preprocessing, seen
         self.crop_size = (preprocessing.height, preprocessing.width)
         self.identity = identity | {"preprocessing": asdict(preprocessing)}
 
@@ -44,7 +47,7 @@ class Embedder:
                 identity["precision"]
             )
 
-        return cls(build, backbone.preprocessing, identity | backbone.about)
+        return cls(build, backbone.preprocessing, identity | backbone.about, backbone.seen)
 
     def embed(self, crops: np.ndarray) -> np.ndarray:
         """uint8 RGB `[n, H, W, 3]` to raw float32 `[n, D]`."""
@@ -87,17 +90,22 @@ def load_embedder(
     `flip`, each embedding is the mean of the crop's and its mirror image's.
     """
     path, precision = _locate(model), resolve_precision(precision)
-    weights = path / "embedder.safetensors" if path.is_dir() else path
-    identity = {"name": path.stem, "sha256": file_sha256(weights), "precision": precision}
-    identity |= {"flip": True} if flip else {}  # type: ignore[dict-item]
+    identity: dict[str, Any] = {"name": path.stem, "sha256": weights_sha256(path)}
+    identity |= {"precision": precision} | ({"flip": True} if flip else {})
     if model == "sface":
         if preset not in (None, "sface"):
             raise InputError(f"sface brings its own preprocessing; drop the preset {preset!r}")
         return _sface(path, tuple((identity | {"name": "sface"}).items()))
     if path.suffix.lower() == ".onnx":
         preprocessing = preset_named(preset, path)
-        built = _onnx(path, preprocessing, precision)  # Now, so that a bad file is refused at once.
-        return Embedder(lambda: built, preprocessing, identity)
+        graph = _graph(
+            path, preprocessing, precision
+        )  # Now, so that a bad file is refused at once.
+        if graph.scales_pixels():
+            preprocessing = replace(preprocessing, offset=0.0, scale=1.0)
+        if graph.external_files:
+            identity["external"] = fingerprint(list(map(file_sha256, graph.external_files)))
+        return Embedder(lambda: (graph.embedding, graph.weights), preprocessing, identity)
     backbone = load_backbone(path, preset)
     return Embedder.of_backbone(
         backbone, identity | ({"name": backbone.network} if path.is_dir() else {})
@@ -122,10 +130,25 @@ def load_backbone(model: str | Path, preset: str | None) -> "Backbone":
     return Backbone.load(path)
 
 
+def weights_sha256(model: str | Path) -> str:
+    path = _locate(model)
+    return file_sha256(path / "embedder.safetensors" if path.is_dir() else path)
+
+
+def embedder_key(identity: dict[str, Any]) -> dict[str, Any]:
+    """The part of an embedder's identity that decides its values, but for their rounding."""
+    decisive = {"sha256": None, "external": None, "preprocessing": None, "flip": False}
+    return {name: identity.get(name, default) for name, default in decisive.items()}
+
+
 @cache
 def _sface(path: Path, identity: tuple[tuple[str, Any], ...]) -> Embedder:
     """One for a process: telling people apart needs it too, and each copy is traced anew."""
-    build = partial(_onnx, path, PRESETS["sface"], dict(identity)["precision"])
+
+    def build() -> tuple[Forward, Any]:
+        graph = _graph(path, PRESETS["sface"], dict(identity)["precision"])
+        return graph.embedding, graph.weights
+
     return Embedder(build, PRESETS["sface"], dict(identity))
 
 
@@ -145,7 +168,7 @@ def _locate(model: str | Path) -> Path:
     return path
 
 
-def _onnx(path: Path, preprocessing: Preprocessing, precision: str) -> tuple[Forward, Any]:
+def _graph(path: Path, preprocessing: Preprocessing, precision: str) -> "Graph":
     from marn_jax.embedders.onnx_graph import import_graph
 
     graph, size = import_graph(path, precision), (preprocessing.height, preprocessing.width)
@@ -154,4 +177,4 @@ def _onnx(path: Path, preprocessing: Preprocessing, precision: str) -> tuple[For
             f"{path} takes crops of {graph.input_size}, but its preset gives {size}; "
             "choose the preset that the weights were trained with"
         )
-    return graph.embedding, graph.weights
+    return graph

@@ -19,6 +19,7 @@ from marn_jax.errors import InputError
 
 # On a CPU, this many images' activations fit the cache.
 _MICRO_BATCH = 2
+_RESCALING = ("Identity", "Cast", "Add", "Sub", "Mul", "Div", "BatchNormalization")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,21 @@ class Graph:
     input: str
     input_size: tuple[int, int]  # Height and width; 0 where the graph leaves one open.
     outputs: list[str]
+    external_files: list[Path]  # Beside the model, with weights of its.
+
+    def scales_pixels(self) -> bool:
+        """Whether its first nodes bring bytes down to about unit size, as MXNet's exports do."""
+        pixels = np.repeat(np.array([0, 255], np.float32), 3).reshape(2, 3, 1, 1)
+        values, last = {self.input: pixels}, self.input
+        for node in self.nodes:
+            known = self.settings | self.weights | values
+            if last in node.inputs:
+                if node.operator not in _RESCALING or not known.keys() >= set(node.inputs):
+                    break
+                last = node.output
+                values[last] = OPERATORS[node.operator](node, *(known[n] for n in node.inputs))
+        black, white = np.reshape(values[last], (2, -1)).mean(axis=1)
+        return bool(abs(white - black) < 16 or (black < -64 and abs(white - black) < 256))
 
     def __call__(self, weights: dict[str, Array], images: Array) -> dict[str, Array]:
         """Runs float32 `[n, H, W, 3]` images. Each output has ONNX's layout, n first.
@@ -76,8 +92,12 @@ class Graph:
 def import_graph(path: Path, precision: str) -> Graph:
     """Reads a model, computes what does not depend on the image, and folds in batch norms."""
     try:
-        graph = onnx.load(path, format="protobuf").graph
-    except (DecodeError, onnx.checker.ValidationError) as error:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        graph = model.graph
+        tensors = [*graph.initializer, *(a.t for node in graph.node for a in node.attribute)]
+        places = {e.value for t in tensors for e in t.external_data if e.key == "location"}
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path} is not a readable ONNX model; download it again") from error
     unknown = sorted({node.op_type for node in graph.node} - OPERATORS.keys())
     if unknown:
@@ -113,7 +133,8 @@ def import_graph(path: Path, precision: str) -> Graph:
                 settings[name] = value
             else:
                 weights[name] = value
-    return Graph(nodes, settings, weights, inputs[0].name, (shape[2], shape[3]), outputs)
+    external = [path.parent / place for place in sorted(places)]
+    return Graph(nodes, settings, weights, inputs[0].name, (shape[2], shape[3]), outputs, external)
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

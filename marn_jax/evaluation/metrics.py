@@ -51,11 +51,12 @@ def ten_fold_accuracy(
 ) -> np.ndarray:
     """Each fold's accuracy, at the threshold that is best on the other folds.
 
-    Without `folds`, the pairs form ten consecutive folds.
+    `same` holds true and false, 1 and 0, or 1 and -1, as numbers or as text. Without `folds`, the
+    pairs form ten consecutive folds.
     """
     scores = _scores(scores, "scores")
     folds = np.arange(len(scores)) * 10 // len(scores) if folds is None else np.asarray(folds)
-    correct = held_out_decisions(scores, np.asarray(same, bool), folds)
+    correct = held_out_decisions(scores, _labels(same), folds)
     return np.array([correct[folds == fold].mean() for fold in np.unique(folds)])
 
 
@@ -137,6 +138,17 @@ def share_above(scores: np.ndarray, thresholds: ArrayLike) -> Any:
 
 def share_within(ranks: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(ranks), limits, "right") / len(ranks)
+
+
+def _labels(same: ArrayLike) -> np.ndarray:
+    distinct, places = np.unique(np.asarray(same).astype(str), return_inverse=True)
+    spelt = [label.strip().lower().removesuffix(".0").lstrip("+") for label in distinct.tolist()]
+    if sorted(set(spelt)) not in (["false", "true"], ["0", "1"], ["-1", "1"]):
+        raise InputError(
+            "same must hold both true and false, 1 and 0, or 1 and -1, and nothing else; "
+            f"it has {', '.join(map(repr, distinct[:4].tolist()))}"
+        )
+    return np.isin(spelt, ("true", "1"))[places]
 
 
 def _scores(values: ArrayLike, name: str) -> np.ndarray:

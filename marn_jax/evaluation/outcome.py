@@ -1,14 +1,20 @@
 """A protocol's result, probe by probe, from which any metric, interval or breakdown follows."""
 
+import zipfile
+import zlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from marn_jax.evaluation.metrics import allowed_errors
+from marn_jax.errors import DamagedError
+from marn_jax.evaluation.impostors import FARS, Impostors
+from marn_jax.evaluation.metrics import allowed_errors, threshold_at
 from marn_jax.files import atomic_write
 
 FPIRS = {"tpir@1%": 0.01, "tpir@10%": 0.1}
+RANKS = {"rank1": 1, "rank5": 5, "rank10": 10}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,62 +30,63 @@ class Outcome:
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # name -> [n]
     curves: dict[str, np.ndarray] = field(default_factory=dict)  # name -> [2, points]
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # Scalars with no interval.
+    counts: dict[str, int] = field(default_factory=dict)  # What the protocol holds.
+    # What TAR's intervals need, and format 1 lacks: everyone on either side, in order, each row's
+    # own score, and the impostors'.
+    people: np.ndarray | None = None
+    genuine: np.ndarray | None = None
+    impostors: Impostors | None = None
+    partners: np.ndarray | None = None  # [n]: of listed pairs, the second person, into `people`.
 
     def metrics(self) -> dict[str, float]:
-        measured = self.measure(np.ones((1, len(self.subjects))))
-        values = {name: value[0] for name, value in measured.items()} | self.extras
-        return {name: float(value) for name, value in values.items() if np.isfinite(value)}
+        """The metrics that the data can support."""
+        values = {name: self.value(name) for name in self.decisions if self.supports(name)}
+        values |= {name: float(value) for name, value in self.extras.items()}
+        return {name: value for name, value in values.items() if np.isfinite(value)}
 
-    def measure(
-        self, weights: np.ndarray, within: np.ndarray | float = 1.0
-    ) -> dict[str, np.ndarray]:
-        """Each metric under R weightings of the rows, `[R, n]`; NaN where no row counts.
+    def value(self, metric: str, within: np.ndarray | float = 1.0) -> float:
+        """Over the rows `within`; NaN if none counts. Every group shares one threshold."""
+        parts = [(right, counts * within) for right, counts in self.decisions[metric]]
+        rates = [right @ counts / counts.sum() for right, counts in parts if counts.any()]
+        return float(np.mean(rates)) if rates else np.nan
 
-        `within` restricts the rows that are scored. Thresholds still come from all of them, as a
-        deployed system has one threshold for everybody.
-        """
-        scored = weights * within
-        with np.errstate(invalid="ignore"):
-            measured = {
-                name: scored @ (right * counts) / (scored @ counts)
-                for name, (right, counts) in self.shares.items()
-            }
-            if self.open_set is not None:
-                for name, fpir in FPIRS.items():
-                    parts = zip(*self.open_set, strict=True)
-                    rates = np.array(
-                        [
-                            _tpir(hits, alarms, weights, scored, fpir, self.spare_alarms)
-                            for hits, alarms in parts
-                        ]
-                    )
-                    measured[name] = np.nansum(rates, axis=0) / np.isfinite(rates).sum(axis=0)
-        return measured
+    def supports(self, metric: str) -> bool:
+        """A false rate needs enough trials to allow one error, and a rank a longer gallery."""
+        if metric in RANKS:
+            return self.counts["gallery"] > RANKS[metric]
+        return self.allowed_errors(metric) > 0
 
+    def allowed_errors(self, metric: str) -> float:
+        """How many false accepts or alarms the threshold rests on; infinite if there is none."""
+        if metric in FARS:
+            return int(allowed_errors(FARS[metric], self.counts["impostor"]))
+        if metric in FPIRS:
+            assert self.open_set is not None
+            unmated = np.sum(~np.isnan(self.open_set[1]), axis=1)
+            return int(allowed_errors(FPIRS[metric], unmated).min())
+        return np.inf
 
-def _tpir(
-    hits: np.ndarray,
-    alarms: np.ndarray,
-    weights: np.ndarray,
-    scored: np.ndarray,
-    fpir: float,
-    spare: int,
-) -> np.ndarray:
-    """`metrics.tpir_at_fpir` where each probe occurs as often as its weight says."""
-    mated, unmated = np.flatnonzero(~np.isnan(hits)), np.flatnonzero(~np.isnan(alarms))
-    unmated = unmated[np.argsort(-alarms[unmated])]
-    raised = np.cumsum(weights[:, unmated], axis=1)
-    tolerated = np.sum(raised <= allowed_errors(fpir, raised[:, -1:], spare), axis=1)
-    thresholds = np.append(alarms[unmated], np.float64(np.inf))[tolerated]
-    accepted = hits[mated] > thresholds[:, None]
-    return np.sum(scored[:, mated] * accepted, axis=1) / scored[:, mated].sum(axis=1)
+    @cached_property
+    def decisions(self) -> dict[str, list[np.ndarray]]:
+        """`shares`, and TPIR's likewise. A metric is the mean over its parts of the gallery."""
+        decisions = {name: [share] for name, share in self.shares.items()}
+        if self.open_set is None:
+            return decisions
+        for name, fpir in FPIRS.items():
+            decisions[name] = []
+            for hits, alarms in zip(*self.open_set, strict=True):
+                threshold = threshold_at(alarms[~np.isnan(alarms)], fpir, spare=self.spare_alarms)
+                decisions[name].append(np.array([hits > threshold, ~np.isnan(hits)], float))
+        return decisions
 
 
 def save_outcomes(path: Path, outcomes: dict[str, Outcome]) -> None:
     # Names may hold any character, so arrays are keyed by position.
     arrays: dict[str, np.ndarray] = {"protocols": np.array(list(outcomes))}
     for index, outcome in enumerate(outcomes.values()):
-        for name, value in vars(outcome).items():
+        for name in Outcome.__dataclass_fields__:
+            value = getattr(outcome, name)
+            value = vars(value) if isinstance(value, Impostors) else value
             if isinstance(value, dict):
                 arrays[f"{index}/{name}"] = np.array(list(value), str)
                 arrays |= {f"{index}/{name}/{i}": array for i, array in enumerate(value.values())}
@@ -90,21 +97,40 @@ def save_outcomes(path: Path, outcomes: dict[str, Outcome]) -> None:
 
 
 def load_outcomes(path: Path) -> dict[str, Outcome]:
-    with np.load(path) as arrays:
+    try:
+        with np.load(path) as archive:
+            arrays = dict(archive)
+        names = arrays["protocols"].tolist()
+        return {name: _outcome(arrays, index) for index, name in enumerate(names)}
+    except (FileNotFoundError, EOFError, ValueError, KeyError, zipfile.error, zlib.error) as error:
+        raise DamagedError(f"{path} is missing or damaged; run `marn evaluate` again") from error
 
-        def read(index: int) -> Outcome:
-            named = {
-                name: {
-                    key: arrays[f"{index}/{name}/{i}"]
-                    for i, key in enumerate(arrays[f"{index}/{name}"].tolist())
-                }
-                for name in ("shares", "columns", "curves", "extras")
-            }
-            return Outcome(
-                arrays[f"{index}/subjects"],
-                open_set=arrays.get(f"{index}/open_set"),
-                spare_alarms=int(arrays[f"{index}/spare_alarms"]),
-                **named,
-            )
 
-        return {name: read(index) for index, name in enumerate(arrays["protocols"].tolist())}
+def _outcome(arrays: dict[str, np.ndarray], index: int) -> Outcome:
+    def named(name: str) -> dict[str, np.ndarray]:
+        keys = arrays.get(f"{index}/{name}", ())
+        return {str(key): arrays[f"{index}/{name}/{i}"] for i, key in enumerate(keys)}
+
+    subjects, curves, impostors = arrays[f"{index}/subjects"], named("curves"), named("impostors")
+    counts = {name: int(count) for name, count in named("counts").items()}
+    return Outcome(
+        subjects,
+        named("shares"),
+        arrays.get(f"{index}/open_set"),
+        int(arrays[f"{index}/spare_alarms"]),
+        named("columns"),
+        curves,
+        named("extras"),
+        counts or _least_counts(curves),
+        arrays.get(f"{index}/people"),
+        arrays.get(f"{index}/genuine"),
+        Impostors(**impostors) if impostors else None,
+        arrays.get(f"{index}/partners"),
+    )
+
+
+def _least_counts(curves: dict[str, np.ndarray]) -> dict[str, int]:
+    """Format 1 has no counts, but its curves end where the gallery and the impostors do."""
+    lowest_far = curves["roc"][0].min(initial=1) if "roc" in curves else 1
+    gallery = curves["cmc"].shape[1] if "cmc" in curves else 0
+    return {"gallery": gallery, "impostor": round(1 / lowest_far)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from marn_jax.evaluation import metrics
-from marn_jax.evaluation.scoring import Recogniser
+from marn_jax.evaluation.scorer import Recogniser
 from marn_jax.features.protocols import Identification
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import Template, read_templates

@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from marn_jax.errors import InputError
+from marn_jax.errors import InputError, UnreadableError
+
+MOST_PIXELS = 128 * 10**6  # Of a picture or a frame.
 
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".bmp", ".tga", ".tif", ".tiff"}
@@ -44,3 +46,12 @@ def files_of(path: Path) -> list[Path]:
     if not frames:
         raise InputError(f"{path} holds no pictures; give a video, a picture or a folder of frames")
     return frames
+
+
+def require_size(width: int, height: int, name: object = "it") -> None:
+    """Asked of a file's header, before any memory is taken for its pixels."""
+    if width * height > MOST_PIXELS:
+        raise UnreadableError(
+            f"{name} has {width:,} x {height:,} pixels, and the limit is "
+            f"{MOST_PIXELS // 10**6} million; reduce or crop it"
+        )

@@ -1,6 +1,8 @@
 """Reading users' pictures, and the JPEG form in which we keep crops."""
 
+import errno
 import io
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,13 +14,15 @@ import pillow_heif
 from PIL import Image, ImageOps, ImageSequence
 
 from marn_jax.errors import InputError, UnreadableError
-from marn_jax.faces.formats import is_picture
+from marn_jax.faces.formats import is_picture, require_size
 
 # The further pictures in a JPEG or HEIC file are previews and depth maps, not frames.
 _MAY_BE_ANIMATED = frozenset({".webp", ".png", ".apng", ".avif", ".tif", ".tiff"})
 _USUAL_MILLISECONDS = 40
+_PASSING_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENOMEM)
 
 pillow_heif.register_heif_opener()
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit holds.
 
 
 def read_still(path: Path, encoded: bytes | None = None) -> np.ndarray:
@@ -56,8 +60,11 @@ def animation_frames(path: Path) -> Iterator[tuple[int, float, Callable[[], np.n
 def _opened(path: Path, encoded: bytes | None = None) -> Iterator[Image.Image]:
     try:
         with Image.open(path if encoded is None else io.BytesIO(encoded)) as image:
+            require_size(*image.size)
             yield image
     except (OSError, EOFError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        if getattr(error, "errno", None) in _PASSING_ERRORS:
+            raise OSError(f"cannot read {path} just now: {error}") from error
         raise UnreadableError(f"cannot read the picture {path}: {error}") from error
 
 

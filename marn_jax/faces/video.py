@@ -14,6 +14,7 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
 from marn_jax.errors import UnreadableError
+from marn_jax.faces.formats import require_size
 
 USUAL_RATE = 25  # Frames a second, where a file does not say.
 _THREADS = 4  # Fixed, since what a decoder makes of damage depends on it.
@@ -49,6 +50,7 @@ class Video:
             index = self._main_stream()
             with self._open() as container:
                 stream, reformatter = container.streams.video[index], VideoReformatter()
+                require_size(stream.width, stream.height, self._path)
                 period = 1 / float(stream.guessed_rate or USUAL_RATE)
                 seconds = (container.duration or 0) / av.time_base
                 self.expected_frames = stream.frames or round(seconds / period) or None

@@ -1,6 +1,6 @@
 """The table of a dataset's media: each row is one video, or one still or set of stills."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from marn_jax.errors import InputError, require_choice
 
 SPLITS = ("train", "validation", "test")
 KINDS = ("video", "still")
+_STORED = ("names", "lengths", "subjects", "kinds", "sources", "splits")
 SPLIT_SPELLINGS = dict(zip(SPLITS, SPLITS, strict=True)) | {
     "training": "train",
     "val": "validation",
@@ -35,6 +36,8 @@ class Media:
     sources: np.ndarray  # Media with one source, such as a photograph and its clip, never pair.
     splits: np.ndarray  # Empty text until `with_splits` has assigned them.
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # To break results down by.
+    # A hash of each one's files or frames, which copies share. It is worked out, never stored.
+    contents: np.ndarray = field(default_factory=lambda: np.zeros(0, str))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -57,13 +60,13 @@ class Media:
         return self.kinds == "video"
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        fixed = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "columns"}
+        fixed = {name: getattr(self, name) for name in _STORED}
         return fixed | {f"by_{name}": values for name, values in self.columns.items()}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Media":
         columns = {key[3:]: values for key, values in arrays.items() if key.startswith("by_")}
-        fixed = {f.name: arrays[f.name] for f in fields(cls) if f.name != "columns"}
+        fixed = {name: arrays[name] for name in _STORED}
         return cls(**fixed, columns=columns)
 
 

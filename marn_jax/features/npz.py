@@ -1,7 +1,9 @@
 """Users' own embeddings, from one `.npz` file."""
 
+import hashlib
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from marn_jax.features.store import FeatureStore
 from marn_jax.files import file_sha256
 
 _REQUIRED = ("features", "lengths", "subjects")
+_ROWS_AT_ONCE = 4096
 _OPTIONAL = ("splits", "kinds", "sources", "scales")
 OWN_EMBEDDER = {"name": "your own"}
 # Squared lengths must stay inside float32.
@@ -25,6 +28,8 @@ def read_npz(path: Path) -> FeatureStore:
         for key in arrays:
             if not key.startswith("by_"):
                 require_choice("key", key, (*_REQUIRED, *_OPTIONAL, "by_<column>"))
+        if "features" in arrays and arrays["features"].ndim == 3:
+            arrays |= _flattened(arrays)
         if missing := [key for key in _REQUIRED if key not in arrays]:
             raise InputError(f"add the missing key {missing[0]!r}; it needs {', '.join(_REQUIRED)}")
         features = check_frames(arrays["features"], "features")
@@ -32,10 +37,13 @@ def read_npz(path: Path) -> FeatureStore:
             if arrays["scales"].shape != features.shape[:1] or arrays["scales"].dtype.kind != "f":
                 raise InputError("scales must hold one float for each row of features")
             features = check_frames(features * arrays["scales"][:, None], "features times scales")
-        media = _media(arrays, len(features))
+        features, media = _without_padding(features, _media(arrays, len(features)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     dataset = {"name": path.name, "fingerprint": file_sha256(path)}
+    templates = np.split(features, media.offsets[1:])
+    contents = [hashlib.sha256(each.tobytes()).hexdigest()[:16] for each in templates]
+    media = replace(media, contents=np.array(contents))
     return FeatureStore(features, media, {"dataset": dataset, "embedder": OWN_EMBEDDER})
 
 
@@ -81,15 +89,48 @@ def _load(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _media(arrays: dict[str, np.ndarray], frames: int) -> Media:
-    lengths = arrays["lengths"]
+def _flattened(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """`[N, T, D]` features as rows. What lies past a template's length becomes padding."""
+    features = arrays["features"]
+    count, longest, size = features.shape
+    if "lengths" in arrays:
+        lengths = _whole_lengths(arrays["lengths"])
+        if len(lengths) != count or lengths.max(initial=0) > longest:
+            raise InputError(
+                f"features of shape {list(features.shape)} need {count} lengths of at most "
+                f"{longest}, or none; or give them as numbers of shape [frames, D]"
+            )
+        features[np.arange(longest) >= lengths[:, None]] = 0
+    flat = {"features": features.reshape(count * longest, size), "lengths": np.full(count, longest)}
+    return flat | {key: arrays[key].ravel() for key in arrays.keys() & {"scales"}}
+
+
+def _without_padding(features: np.ndarray, media: Media) -> tuple[np.ndarray, Media]:
+    """Drops the rows of zeros, in place, as the array may fill half the memory."""
+    rows = np.flatnonzero(features.any(axis=1))
+    if not len(rows):
+        raise InputError("features holds only zeros, which stand for padding")
+    if len(rows) == len(features):
+        return features, media
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        block = rows[start : start + _ROWS_AT_ONCE]
+        features[start : start + len(block)] = features[block]
+    lengths = np.diff(np.searchsorted(rows, media.offsets), append=len(rows))
+    return features[: len(rows)], replace(media, lengths=lengths)
+
+
+def _whole_lengths(lengths: np.ndarray) -> np.ndarray:
     if (
         lengths.ndim != 1
         or lengths.dtype.kind not in "iuf"
         or np.any((lengths < 0) | (lengths % 1 != 0))
     ):
         raise InputError("lengths must hold a whole number of frames for each template")
-    lengths = lengths.astype(np.int64)
+    return lengths.astype(np.int64)
+
+
+def _media(arrays: dict[str, np.ndarray], frames: int) -> Media:
+    lengths = _whole_lengths(arrays["lengths"])
     if lengths.sum() != frames or not frames:
         raise InputError(
             f"lengths add up to {lengths.sum()} and features has {frames} rows; "

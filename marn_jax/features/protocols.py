@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +43,9 @@ class Templates:
     @property
     def first_media(self) -> np.ndarray:
         return self.media[self.starts]
+
+    def only(self, kept: np.ndarray) -> "Templates":
+        return Templates(self.media[kept.repeat(self.sizes)], self.sizes[kept], self.is_video[kept])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +88,43 @@ class AllPairs:
 
 
 Protocol = Verification | AllPairs | Identification | Classification
+
+
+def media_of(protocol: Protocol) -> np.ndarray:
+    """A row of the media table for each template that takes part."""
+    if isinstance(protocol, Identification):
+        return np.concatenate([protocol.probes.first_media, protocol.gallery.first_media])
+    if isinstance(protocol, Verification):
+        used = np.zeros(len(protocol.templates), bool)
+        used[protocol.pairs] = True
+        return protocol.templates.first_media[used]
+    return protocol.templates.first_media
+
+
+def without(protocol: Protocol, barred: np.ndarray) -> Protocol | None:
+    """Less the templates of the people whose media are marked; None if too little is left."""
+    if not barred.any():
+        return protocol
+    if isinstance(protocol, Identification):
+        probes, gallery = (
+            ~barred[side.first_media] for side in (protocol.probes, protocol.gallery)
+        )
+        if not probes.any() or gallery.sum() < 2:
+            return None
+        sides = (protocol.probes.only(probes), protocol.gallery.only(gallery))
+        return Identification(*sides, protocol.parts[gallery], protocol.sources_apart)
+    allowed = ~barred[protocol.templates.first_media]
+    if not isinstance(protocol, Verification):
+        return (
+            replace(protocol, templates=protocol.templates.only(allowed))
+            if allowed.sum() > 2
+            else None
+        )
+    kept = allowed[protocol.pairs].all(axis=1)
+    same, folds = protocol.same[kept], None if protocol.folds is None else protocol.folds[kept]
+    if same.all() or not same.any() or (folds is not None and not np.ptp(folds)):
+        return None
+    return Verification(protocol.templates, protocol.pairs[kept], same, folds)
 
 
 def named_pairs(

@@ -3,7 +3,7 @@
 Sampling is a compiled function of a few tables, so it runs wherever the features are.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -96,14 +96,27 @@ class Sampler:
         means = np.stack([_reference(store, own) for own in people]) if references else None
         return cls(np.int32(seed), pools, np.array(shares, np.float32), means, subjects)
 
+    @property
+    def batch_subjects(self) -> int:
+        return min(self.subjects, len(self.pools[0].bounds) - 1)
+
+    @property
+    def batch_frames(self) -> int:
+        return self.batch_subjects * sum(pool.templates * pool.frames for pool in self.pools)
+
+    def within(self, frames: int) -> "Sampler":
+        """With templates so shortened that a batch has about that many frames at most."""
+        share = min(frames / self.batch_frames, 1)
+        pools = [replace(pool, frames=max(int(pool.frames * share), 1)) for pool in self.pools]
+        return replace(self, pools=pools)
+
     @jax.jit
     def draws(self, steps: Array) -> Draw:
         """The draws of `[n]` steps, along a first axis."""
         return jax.vmap(self._draw)(steps)
 
     def _draw(self, step: Array) -> Draw:
-        people = len(self.pools[0].bounds) - 1
-        size = min(self.subjects, people)
+        people, size = len(self.pools[0].bounds) - 1, self.batch_subjects
         shapes: list[tuple[int, ...]] = [(people,)]
         for pool in self.pools:
             count = size * pool.templates

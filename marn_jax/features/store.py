@@ -1,18 +1,22 @@
 """The feature store: raw embeddings in one memory-mapped array, and what made them.
 
 A store is a folder of `features.f16` (little-endian float16 rows), `media.npz` and
-`store.json`. The last is written last, and marks the store as whole.
+`store.json`. The last is written last, and holds the hashes of the other two.
 """
 
+import json
 import os
 import shutil
+import zipfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marn_jax.errors import InputError
+from marn_jax.digests import file_digest, file_digests
+from marn_jax.errors import DamagedError, InputError
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import Protocol
 from marn_jax.files import atomic_write, exclusive, read_json, write_json, writing_in
@@ -20,6 +24,7 @@ from marn_jax.files import atomic_write, exclusive, read_json, write_json, writi
 FORMAT = 1
 FRAMES_A_BLOCK = 2048  # Blocks then end on page boundaries, so that hosts can write side by side.
 _DTYPE = np.dtype("<f2")
+_PARTS = ("features.f16", "media.npz")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +53,40 @@ def store_exists(folder: Path) -> bool:
     return (folder / "store.json").exists()
 
 
+def store_provenance(folder: Path) -> dict[str, Any]:
+    return read_json(folder / "store.json", FORMAT, "provenance")["provenance"]
+
+
 def open_store(folder: Path) -> FeatureStore:
-    record = read_json(folder / "store.json", FORMAT)
-    with np.load(folder / "media.npz") as arrays:
-        media = Media.from_arrays(dict(arrays))
-    path, shape = folder / "features.f16", (int(media.lengths.sum()), record["dimension"])
-    if path.stat().st_size != shape[0] * shape[1] * _DTYPE.itemsize:
-        raise InputError(f"{path} has the wrong size; delete {folder} and embed again")
-    return FeatureStore(
-        np.asarray(np.memmap(path, _DTYPE, "r", shape=shape)), media, record["provenance"]
+    record = read_json(folder / "store.json", FORMAT, "dimension", "provenance")
+    path, hashes = folder / "features.f16", record.get("digests", {})
+    found = file_digests([folder / name for name in hashes], folder)
+    damaged = DamagedError(f"a part of {folder} is missing or damaged; delete it and embed again")
+    try:
+        with np.load(folder / "media.npz") as arrays:
+            media = Media.from_arrays(dict(arrays))
+        features = np.memmap(path, _DTYPE, "r").reshape(media.lengths.sum(), record["dimension"])
+    except (FileNotFoundError, EOFError, ValueError, KeyError, zipfile.error) as error:
+        raise damaged from error
+    # Release 0.1.0 kept no hashes, and could seal a store in which whole blocks were zero.
+    has_holes = not hashes and not all(
+        features[start : start + 64].any() for start in range(0, len(features), FRAMES_A_BLOCK)
     )
+    if has_holes or hashes != {path.name: digest for path, digest in found.items()}:
+        raise damaged
+    return FeatureStore(np.asarray(features), media, record["provenance"])
+
+
+def discard_store(folder: Path) -> None:
+    for name in ("store.json", *_PARTS):
+        (folder / name).unlink(missing_ok=True)
 
 
 class StoreWriter:
     """Fills a store block by block, in any order and from any number of processes.
 
-    A block is marked done only once it is on disk, so a killed run loses one block at most.
+    A block is marked done only once it is on disk, so a killed run loses one block at most. The
+    mark holds its checksum, so a block that is lost later is written again.
     """
 
     def __init__(self, folder: Path, media: Media, provenance: dict[str, Any]):
@@ -73,7 +96,7 @@ class StoreWriter:
     def missing(self, shard: tuple[int, int] = (0, 1)) -> list[range]:
         """The frames of each block of the i-th of n shares that is still to be written."""
         starts = range(0, self._frames, FRAMES_A_BLOCK)[shard[0] :: shard[1]]
-        waiting = [start for start in starts if not (self._folder / "done" / str(start)).exists()]
+        waiting = [start for start in starts if not self._is_written(start)]
         # Sealing removes the marks, so this is asked after them.
         waiting = [] if store_exists(self._folder) else waiting
         return [range(start, min(start + FRAMES_A_BLOCK, self._frames)) for start in waiting]
@@ -85,12 +108,18 @@ class StoreWriter:
             )
         (self._folder / "done").mkdir(parents=True, exist_ok=True)
         opened = os.open(self._folder / "features.f16", os.O_RDWR | os.O_CREAT, 0o666)
+        block, offset = (
+            features.astype(_DTYPE).tobytes(),
+            frames.start * features.shape[1] * _DTYPE.itemsize,
+        )
         with writing_in(self._folder), os.fdopen(opened, "r+b") as file:
-            file.seek(frames.start * features.shape[1] * _DTYPE.itemsize)
-            file.write(features.astype(_DTYPE).tobytes())
+            file.seek(offset)
+            file.write(block)
             file.flush()
             os.fsync(file.fileno())
-        write_json(self._folder / "done" / str(frames.start), None)
+        write_json(
+            self._folder / "done" / str(frames.start), [offset, len(block), zlib.crc32(block)]
+        )
 
     def seal(self) -> bool:
         """Marks the store as whole, if every block is there."""
@@ -102,6 +131,16 @@ class StoreWriter:
                     self._frames * _DTYPE.itemsize
                 )
                 record = {"format": FORMAT, "dimension": dimension, "provenance": self._provenance}
-                write_json(self._folder / "store.json", record)
+                digests = {name: file_digest(self._folder / name) for name in _PARTS}
+                write_json(self._folder / "store.json", record | {"digests": digests})
                 shutil.rmtree(self._folder / "done", ignore_errors=True)
         return store_exists(self._folder)
+
+    def _is_written(self, start: int) -> bool:
+        try:
+            offset, size, checksum = json.loads((self._folder / "done" / str(start)).read_bytes())
+            with (self._folder / "features.f16").open("rb") as file:
+                file.seek(offset)
+                return zlib.crc32(file.read(size)) == checksum
+        except (FileNotFoundError, ValueError, TypeError):
+            return False

@@ -1,130 +1,113 @@
 """The protocols that an experiment is scored on, over all its datasets."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.errors import InputError, require_choice
-from marn_jax.evaluation.conventions import CONVENTIONS
-from marn_jax.evaluation.robustness import robustness_curves
-from marn_jax.evaluation.scoring import Scorer
 from marn_jax.features.derived import DERIVED, all_pairs, derive_protocols
-from marn_jax.features.media import SPLITS
-from marn_jax.features.protocols import AllPairs, Identification, Protocol, digest
-from marn_jax.features.store import FeatureStore
-from marn_jax.files import fingerprint
-from marn_jax.reporting.results import Result
-from marn_jax.settings import Experiment
+from marn_jax.features.media import SPLITS, Media
+from marn_jax.features.protocols import AllPairs, Identification, Protocol, media_of, without
+from marn_jax.pipeline.audit import Audit, TestSet
+from marn_jax.pipeline.job import Job
+from marn_jax.settings import DataSettings, EvaluateSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
-    """Where probes and galleries come from: one store, or two twins with the same media."""
+    """A protocol, and the data of its two sides: one dataset, or two twins with the same media."""
 
-    probes: FeatureStore
-    gallery: FeatureStore
-    qualities: tuple[str, ...] = ()  # Of the two sides, where `evaluate.qualities` names them.
+    protocol: Protocol
+    probes: DataSettings
+    gallery: DataSettings
+    left_out: int  # People of the split who take no part.
+    copies: int
 
 
-class Assessment:
-    def __init__(self, experiment: Experiment, trials: dict[str, Trial]):
-        """`trials` are by the prefix of their protocols' names, the experiment's own first."""
-        self._settings, self._trials = experiment.evaluate, trials
-        self._stores = list(
-            dict.fromkeys(s for t in trials.values() for s in (t.probes, t.gallery))
+def plan_trials(job: Job, audit: Audit) -> dict[str, Trial]:
+    """By the names under which they are reported, the experiment's own data first."""
+    settings, sections = job.experiment.evaluate, job.sections
+    official = [name for test in audit.tests.values() for name in test.dataset.protocols]
+    for name in settings.protocols:
+        require_choice("protocol", name, [*official, *DERIVED])
+    trials = _trials(audit.tests[sections.own], sections.own, settings)
+    if settings.qualities:
+        media, plain, trials = audit.tests[sections.own].media, trials, {}
+        for pair in settings.qualities:
+            probes, gallery = (sections.twins[quality] for quality in pair.split("_to_"))
+            for name, trial in _between_twins(plain, media, pair).items():
+                trials[f"{pair}/{name}"] = replace(trial, probes=probes, gallery=gallery)
+    for data in sections.also:
+        others = _trials(audit.tests[data], data, settings)
+        trials |= {f"{data.name}/{name}": trial for name, trial in others.items()}
+    return trials
+
+
+def _trials(test: TestSet, data: DataSettings, settings: EvaluateSettings) -> dict[str, Trial]:
+    media, split, wanted = test.usable, settings.split, settings.protocols
+    protocols: dict[str, Protocol | None] = {}
+    if test.dataset.protocols and split == "test":
+        listed = {n: p for n, p in test.dataset.protocols.items() if not wanted or n in wanted}
+        protocols |= {name: without(protocol, test.seen) for name, protocol in listed.items()}
+        rows = {name: media_of(protocol) for name, protocol in listed.items()}
+    else:
+        protocols |= derive_protocols(media, split, data.closed_set, wanted)
+        rows = dict.fromkeys(protocols, np.flatnonzero(test.media.splits == split))
+    trials = {
+        name: Trial(
+            protocol,
+            data,
+            data,
+            _people(media, rows[name]) - _people(media, media_of(protocol)),
+            int(test.copies.sum()),
         )
-        official = [name for store in self._stores for name in store.protocols]
-        for name in self._settings.protocols:
-            require_choice("protocol", name, [*official, *DERIVED])
-        self._protocols = {
-            prefix: self._protocols_of(
-                trial, experiment.data.closed_set and bool(trial.qualities or not prefix)
-            )
-            for prefix, trial in trials.items()
-        }
-        contents = [
-            digest(each) for protocols in self._protocols.values() for each in protocols.values()
-        ]
-        self.key = fingerprint(
-            [asdict(self._settings), [store.provenance for store in self._stores], contents]
+        for name, protocol in protocols.items()
+        if protocol
+    }
+    if trials:
+        return trials
+    name = test.dataset.about["name"]
+    if test.seen.any():
+        raise InputError(
+            f"a method has met {_people(media, test.seen):,} of the {split} people of {name} in "
+            "training, and too few are left; score other people, or rename these if they are "
+            "others with the same ids"
         )
-
-    def score(
-        self, aggregator: Aggregator, training: dict[str, object], notes: list[str]
-    ) -> Result:
-        convention, own = CONVENTIONS[self._settings.convention], self._stores[0]
-        for store in self._stores:
-            aggregator.require_embedder(store.provenance["embedder"], store.dimension)
-        scorers = {store: Scorer(aggregator, store, convention) for store in self._stores}
-        outcomes = {
-            prefix + name: scorers[trial.probes].score(protocol, scorers[trial.gallery])
-            for prefix, trial in self._trials.items()
-            for name, protocol in self._protocols[prefix].items()
-        }
-        collapsed = any(scorer.has_collapsed() for scorer in scorers.values())
-        first, robustness = next(p for each in self._protocols.values() for p in each.values()), {}
-        if self._settings.robustness and isinstance(first, Identification):
-            robustness = robustness_curves(aggregator, own, first)
-        notes = notes + [
-            f"{name} has only {count:.0f} impostor pairs, too few to measure 0.1% FAR: "
-            f"any rate below 1 in {count:.0f} means no false accept."
-            for name, outcome in outcomes.items()
-            if (count := outcome.extras.get("impostor_pairs", np.inf)) < 1000
-        ]
-        about = {
-            "split": self._settings.split,
-            "embedder": own.provenance["embedder"],
-            "datasets": [store.provenance["dataset"] for store in self._stores],
-            "conventions": {"name": self._settings.convention} | convention.described(),
-            "notes": notes
-            + [f"{aggregator.name} has collapsed: all its templates are nearly one vector."]
-            * collapsed,
-        }
-        return Result(self.key, about, training | {"collapsed": collapsed}, outcomes, robustness)
-
-    def _protocols_of(self, trial: Trial, closed_set: bool) -> dict[str, Protocol]:
-        store, split, wanted = trial.probes, self._settings.split, self._settings.protocols
-        if store.protocols and split == "test":
-            protocols = {
-                name: each for name, each in store.protocols.items() if not wanted or name in wanted
-            }
-        else:
-            protocols = derive_protocols(store.media, split, closed_set, wanted)
-        if trial.qualities and protocols:
-            return _between_twins(protocols, trial)
-        if not protocols:
-            counts = ", ".join(
-                f"{len(np.unique(store.media.subjects[store.media.splits == name]))} {name}"
-                for name in SPLITS
-            )
-            raise InputError(
-                f"too few subjects in the {split} split of {store.provenance['dataset']['name']} "
-                f"(it has {counts}; evaluate.split chooses); it needs two, each with templates "
-                "from two sources, of the kinds that evaluate.protocols asks for"
-            )
-        return protocols
+    counts = ", ".join(f"{_people(media, media.splits == each)} {each}" for each in SPLITS)
+    raise InputError(
+        f"too few subjects in the {split} split of {name} (it has {counts}; evaluate.split "
+        "chooses); it needs two, each with templates from two sources that are not copies, of the "
+        "kinds that evaluate.protocols asks for"
+    )
 
 
-def _between_twins(protocols: dict[str, Protocol], trial: Trial) -> dict[str, Protocol]:
+def _people(media: Media, rows: np.ndarray) -> int:
+    return len(np.unique(media.subject_ids[rows]))
+
+
+def _between_twins(trials: dict[str, Trial], media: Media, pair: str) -> dict[str, Trial]:
     """Stills have no twins, and must not be scored under a twin's name."""
-    media = trial.probes.media
 
-    def of_videos(protocol: Protocol) -> Protocol | None:
+    def of_videos(trial: Trial) -> Trial | None:
+        protocol = trial.protocol
         if isinstance(protocol, AllPairs):
             rows = protocol.templates.media
-            return all_pairs(media, rows[media.is_video[rows]])
+            videos = all_pairs(media, rows[media.is_video[rows]])
+            lost = _people(media, rows) - _people(media, rows[media.is_video[rows]])
+            return (
+                replace(trial, protocol=videos, left_out=trial.left_out + lost) if videos else None
+            )
         if isinstance(protocol, Identification):
             sides = (protocol.probes, protocol.gallery)
         else:
             sides = (protocol.templates, protocol.templates)
-        poor = [side for side, q in zip(sides, trial.qualities, strict=True) if q != "sharp"]
-        return protocol if all(media.is_video[side.media].all() for side in poor) else None
+        poor = [side for side, q in zip(sides, pair.split("_to_"), strict=True) if q != "sharp"]
+        return trial if all(media.is_video[side.media].all() for side in poor) else None
 
-    kept = {name: own for name, protocol in protocols.items() if (own := of_videos(protocol))}
+    kept = {name: own for name, trial in trials.items() if (own := of_videos(trial))}
     if not kept:
         raise InputError(
-            f"{'_to_'.join(trial.qualities)} cannot be scored with {', '.join(protocols)}, as "
+            f"{pair} cannot be scored with {', '.join(trials)}, as "
             "stills have no twins; take it out of evaluate.qualities, or choose a protocol of clips"
         )
     return kept

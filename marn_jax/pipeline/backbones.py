@@ -1,82 +1,117 @@
-"""The optional first stage of an experiment: training its own embedder."""
+"""An experiment's embedder: loaded, or first trained into its workdir."""
 
 from dataclasses import asdict, replace
-from functools import cached_property
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from marn_jax.devices import is_leader, shared_folder
 from marn_jax.embedders.backbone import Backbone
 from marn_jax.embedders.convolution import resolve_precision
-from marn_jax.embedders.embedder import load_backbone
-from marn_jax.errors import InputError
-from marn_jax.features.media import with_splits
+from marn_jax.embedders.embedder import Embedder, load_backbone, load_embedder, weights_sha256
+from marn_jax.errors import DamagedError, InputError
 from marn_jax.features.protocols import Verification
+from marn_jax.features.store import FeatureStore
 from marn_jax.pipeline import workdir as workdirs
-from marn_jax.pipeline.data import Pictures, other_data
-from marn_jax.settings import EmbedderSettings, Experiment
-from marn_jax.training.embedding import EmbedderTraining
-from marn_jax.training.stills import Stills
+from marn_jax.pipeline.audit import Audit
+from marn_jax.pipeline.data import AnyEmbedder, Dataset, Memo
+from marn_jax.pipeline.job import Job
+from marn_jax.seen import Seen
+
+if TYPE_CHECKING:
+    from marn_jax.training.embedding import EmbedderTraining
 
 
-class BackboneRun:
-    def __init__(self, experiment: Experiment, workdir: Path):
-        self._experiment, self._folder = experiment, workdir / "embedder"
-        settings, own = experiment.backbone, experiment.data
-        self._data = other_data(settings.data, own) if settings.data else own
-        if self._data.name in ("features", "quickstart"):
-            raise InputError("training an embedder needs pictures; set backbone.data to NAME=PATH")
-
-    @cached_property
-    def pictures(self) -> Pictures:
-        preprocessing = self._untrained.preprocessing
-        return Pictures(self._data, (preprocessing.height, preprocessing.width))
-
-    def train(self) -> EmbedderSettings:
-        """Trains unless that is done, and returns the settings that load the result."""
-        experiment = self._experiment
-        identity = {
-            "seed": experiment.seed,
-            "backbone": {
-                k: v for k, v in asdict(experiment.backbone).items() if k not in ("data", "monitor")
-            },
-            "started from": experiment.embedder.name if experiment.backbone.fine_tune else "",
-            "the backbone's data": self.pictures.dataset.key,
-            "closed set": self._data.closed_set,
-        }
-        with shared_folder(self._folder):
-            workdirs.require_same(self._folder, identity)
-            if not (self._folder / "embedder.json").exists():
-                training = self._training()
-                workdirs.record(self._folder, experiment, identity)
-                trained = training.run(self._folder)
-                if is_leader():
-                    trained.save(self._folder)
-        return replace(experiment.embedder, name=str(self._folder), preset=None)
-
-    @cached_property
-    def _untrained(self) -> Backbone:
-        settings, embedder = self._experiment.backbone, self._experiment.embedder
-        if settings.fine_tune:
-            return load_backbone(embedder.name, embedder.preset)
-        return Backbone.new(settings.name, settings.width, settings.dimension)
-
-    def _training(self) -> EmbedderTraining:
-        experiment, monitor = self._experiment, None
-        if experiment.backbone.monitor:
-            size = (self._untrained.preprocessing.height, self._untrained.preprocessing.width)
-            watched = Pictures(other_data(experiment.backbone.monitor, experiment.data), size)
-            protocol = watched.protocols.get("pairs")
-            if not isinstance(protocol, Verification):
-                raise InputError("backbone.monitor must be a dataset of pairs, such as lfw=PATH")
-            monitor = (self._stills(watched), protocol)
-        precision = resolve_precision(experiment.embedder.precision)
-        stills = self._stills(self.pictures)
-        return EmbedderTraining(
-            self._untrained, stills, experiment.backbone, precision, experiment.seed, monitor
+def open_embedder(job: Job, memo: Memo) -> AnyEmbedder:
+    """One that is ready for use, or the network that is to be trained."""
+    backbone, settings = job.experiment.backbone, job.experiment.embedder
+    if not any(data.has_pictures for data in job.sections.every):
+        return None
+    if not job.experiment.trains_embedder:
+        return memo(
+            load_embedder, settings.name, settings.preset, settings.precision, settings.flip
         )
+    if _is_trained(job):
+        return _load_trained(job, memo)
+    if backbone.fine_tune:
+        return load_backbone(settings.name, settings.preset)
+    return Backbone.new(backbone.name, backbone.width, backbone.dimension)
 
-    def _stills(self, pictures: Pictures) -> Stills:
-        pictures.prepare()
-        dataset = pictures.dataset
-        media = with_splits(dataset.media(), self._experiment.seed, dataset.settings.closed_set)
-        return Stills(media, dataset.read_crop)
+
+def train_embedder(job: Job, audit: Audit, embedder: AnyEmbedder, memo: Memo) -> Embedder | None:
+    if not audit.backbone:
+        assert not isinstance(embedder, Backbone)
+        return embedder
+    folder, identity = job.workdir / "embedder", backbone_identity(job, audit)
+    with shared_folder(folder):
+        require_same_backbone(job, audit)
+        if isinstance(embedder, Backbone) and not _is_trained(job):
+            training = _training(job, audit, embedder)
+            workdirs.record(folder, job.experiment, identity)
+            trained = training.run(folder)
+            if is_leader():
+                replace(trained, seen=audit.backbone.seen | (embedder.seen or Seen())).save(folder)
+    return _load_trained(job, memo)
+
+
+def backbone_identity(job: Job, audit: Audit) -> dict[str, Any]:
+    assert audit.backbone and job.sections.backbone
+    experiment, settings = job.experiment, asdict(job.experiment.backbone)
+    del settings["data"], settings["monitor"], settings["checkpoint_every"]
+    start = experiment.backbone.fine_tune and {
+        "weights' hash": weights_sha256(experiment.embedder.name),
+        "preprocessing": asdict(
+            load_backbone(experiment.embedder.name, experiment.embedder.preset).preprocessing
+        ),
+    }
+    return {
+        "seed": experiment.seed,
+        "backbone": settings,
+        "the start": start,
+        "closed set": job.sections.backbone.closed_set,
+        "the fingerprint of the backbone's data": audit.backbone.key,
+    }
+
+
+def require_same_backbone(job: Job, audit: Audit) -> None:
+    if audit.backbone:
+        # Release 0.1.0 recorded the cache's key, and the name of the start.
+        start = job.experiment.embedder.name if job.experiment.backbone.fine_tune else ""
+        former = {
+            "the backbone's data": audit.backbone.dataset.about["fingerprint"],
+            "started from": start,
+        }
+        workdirs.require_same(job.workdir / "embedder", backbone_identity(job, audit) | former)
+
+
+def _is_trained(job: Job) -> bool:
+    try:
+        Backbone.load(job.workdir / "embedder")
+    except (FileNotFoundError, DamagedError):
+        return False
+    return True
+
+
+def _load_trained(job: Job, memo: Memo) -> Embedder:
+    settings = job.experiment.embedder
+    return memo(load_embedder, job.workdir / "embedder", None, settings.precision, settings.flip)
+
+
+def _training(job: Job, audit: Audit, untrained: Backbone) -> "EmbedderTraining":
+    from marn_jax.training.embedding import EmbedderTraining
+    from marn_jax.training.stills import Stills
+
+    def stills(dataset: Dataset, splits: Any) -> Stills:
+        assert not isinstance(dataset.source, FeatureStore)
+        return Stills(replace(dataset.media, splits=splits), dataset.source.read_crop)
+
+    assert audit.backbone
+    experiment, monitor = job.experiment, None
+    if job.sections.monitor:
+        watched = audit.datasets[job.sections.monitor]
+        if not isinstance(protocol := watched.protocols.get("pairs"), Verification):
+            raise InputError("backbone.monitor must be a dataset of pairs, such as lfw=PATH")
+        monitor = (stills(watched, watched.media.splits), protocol)
+    own = stills(audit.backbone.dataset, audit.backbone.splits)
+    precision = resolve_precision(experiment.embedder.precision)
+    return EmbedderTraining(
+        untrained, own, experiment.backbone, precision, experiment.seed, monitor
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marn_jax.aggregators.trained import load_aggregator
+from marn_jax.aggregators.saved import load_aggregator
 from marn_jax.embedders.embedder import load_embedder
 from marn_jax.errors import InputError
 from marn_jax.faces.align import align

@@ -15,6 +15,7 @@ from marn_jax.datasets.face_boxes import (
     read_truth_csv,
     read_wider_truth,
 )
+from marn_jax.digests import file_digests
 from marn_jax.errors import InputError
 from marn_jax.evaluation.detection import average_precision, match, precision_recall
 from marn_jax.faces.blur import BLUR_LEVELS, blur_level
@@ -22,7 +23,7 @@ from marn_jax.faces.detections import Detections, Detector
 from marn_jax.faces.detectors import in_batches, load_detector
 from marn_jax.faces.footage import Footage
 from marn_jax.faces.formats import files_of
-from marn_jax.files import atomic_write, file_stamp, fingerprint, write_json
+from marn_jax.files import atomic_write, fingerprint, is_whole_archive, write_json
 from marn_jax.reporting.detection import write_detection_report
 from marn_jax.reporting.results import FORMAT
 from marn_jax.settings import Experiment
@@ -130,13 +131,11 @@ def _detections(
     detector: Detector, root: Path, frames: list[Frame], workdir: Path
 ) -> list[np.ndarray]:
     """Each frame's `[n, 5]` boxes and scores, kept in the workdir for the next time."""
-    stamps = [file_stamp(root / name) for name in dict.fromkeys(name for name, _ in frames)]
-    path = (
-        workdir
-        / "detections"
-        / f"{detector.identity['name']}-{fingerprint([detector.identity, frames, stamps])}.npz"
-    )
-    if not path.exists():
+    files = [file for name in dict.fromkeys(n for n, _ in frames) for file in files_of(root / name)]
+    digests = file_digests(files, root)
+    key = fingerprint([detector.identity, frames, [digests[file] for file in files]])
+    path = workdir / "detections" / f"{detector.identity['name']}-{key}.npz"
+    if not is_whole_archive(path):
         pictures = _pictures(root, frames, detector.identity["name"])
         rows = [
             np.column_stack([faces.boxes, faces.scores])

@@ -1,15 +1,36 @@
 """The methods that an experiment trains or loads, and where each is kept."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from marn_jax.aggregators.contract import AggregatorModule
-from marn_jax.aggregators.registry import AGGREGATORS, build_module, option_types, options_of
-from marn_jax.aggregators.trained import Aggregator, load_aggregator
-from marn_jax.errors import require_choice
+from marn_jax.aggregators.registry import (
+    AGGREGATORS,
+    BUILT_IN,
+    build_module,
+    option_types,
+    options_of,
+)
+from marn_jax.aggregators.saved import load_aggregator, locate_aggregator, weights_key
+from marn_jax.aggregators.source_code import code_key
+from marn_jax.aggregators.trained import Aggregator, has_parameters
+from marn_jax.errors import InputError, require_choice
+from marn_jax.pipeline.workdir import recorded_options
 from marn_jax.settings import Experiment
 from marn_jax.training.step import resolve_recipe
+
+_USUAL_SIZE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    aggregator: Aggregator
+    folder: Path
+    key: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +40,9 @@ class Method:
     name: str
     module: AggregatorModule
     folder: Path
-    pretrained: Aggregator | None
+    pretrained: Loaded | None
+    learns: bool
+    code: str  # The hash of a user's own method.
 
     @property
     def model(self) -> dict[str, Any]:
@@ -27,28 +50,114 @@ class Method:
 
     def identity(self, experiment: Experiment) -> dict[str, Any]:
         """All of the config that decides its weights. Data is known by content, not by path."""
-        train = resolve_recipe(experiment.train, self.module, experiment.data.closed_set)
-        return {
+        data = asdict(experiment.data)
+        split_seed = data.pop("split_seed") or 0
+        del data["path"]
+        identity = {
             "model": self.model,
-            "pretrained": experiment.pretrained if self.pretrained else "",
+            "the pretrained weights' hash": self.pretrained.key if self.pretrained else "",
             "seed": experiment.seed,
-            "data": {key: value for key, value in asdict(experiment.data).items() if key != "path"},
-            "train": {key: value for key, value in asdict(train).items() if key != "data"},
+            "data": data,
         }
+        if not self.learns:
+            return identity
+        train = asdict(resolve_recipe(experiment.train, self.module, experiment.data.closed_set))
+        del train["data"], train["checkpoint_every"]
+        data["split_seed"] = split_seed
+        return identity | {"train": train, f"the hash of {self.name}'s code": self.code}
 
 
-def methods_of(experiment: Experiment, workdir: Path) -> list[Method]:
-    """The baselines, then the model. Each takes those `model` fields that it has."""
+def load_pretrained(source: str) -> Loaded:
+    folder = locate_aggregator(source)
+    aggregator = load_aggregator(folder)
+    return Loaded(aggregator, folder, weights_key(aggregator))
+
+
+def with_its_model(
+    experiment: Experiment,
+    asked_for: Collection[str],
+    others: Collection[str] = (),
+    load: Callable[[str], Loaded] = load_pretrained,
+) -> Experiment:
+    """Lets `pretrained` name the model, unless it is for a baseline or one of `others`.
+
+    `asked_for` are the fields set on top of a config. Where they change the method, the config's
+    fields for its own method fall away.
+    """
+    name = experiment.model.get("name", "")
+    if experiment.pretrained:
+        loaded = load(experiment.pretrained).aggregator.name
+        if loaded not in (name, *experiment.baselines, *others):
+            if "model.name" in asked_for:
+                raise InputError(
+                    f"pretrained holds {loaded}, and model.name is {name}; drop one of the two, "
+                    f"or add {loaded} to baselines"
+                )
+            name = loaded
+    if name == experiment.model.get("name") and "model.name" not in asked_for:
+        return experiment
+    return replace(experiment, model=fields_for(name, experiment.model, asked_for))
+
+
+def fields_for(name: str, model: dict[str, Any], asked_for: Collection[str] = ()) -> dict[str, Any]:
+    """The model section for the method `name`, less the fields that are only other methods'."""
+    foreign = {field for method in AGGREGATORS for field in option_types(method)}
+    foreign -= {*option_types(name), *(path.removeprefix("model.") for path in asked_for)}
+    return {field: value for field, value in model.items() if field not in foreign} | {"name": name}
+
+
+def methods_of(
+    experiment: Experiment, workdir: Path, load: Callable[[str], Loaded] = load_pretrained
+) -> list[Method]:
+    """The baselines, each as it comes, and then the model with its fields."""
     options = dict(experiment.model)
     main = options.pop("name", "")
-    known = sorted({f"model.{field}" for method in AGGREGATORS for field in option_types(method)})
-    for field in options:
-        require_choice("field", f"model.{field}", ["model.name", *known])
-    loaded = load_aggregator(experiment.pretrained) if experiment.pretrained else None
+    require_fields(main, options)
+    loaded = load(experiment.pretrained) if experiment.pretrained else None
+
+    def method(name: str, folder: Path, options: dict[str, Any]) -> Method:
+        own = loaded if loaded and loaded.aggregator.name == name else None
+        module = build_module(name, (own.aggregator.options if own else {}) | options)
+        if own:
+            _require_loadable(own, options_of(name, module), experiment.data.closed_set)
+        learns = not own and (experiment.data.closed_set or _learns(module))
+        code = "" if name in BUILT_IN else code_key(type(module))
+        return Method(name, module, folder, own, learns, code)
+
     folders = {name: workdir / "baselines" / name for name in experiment.baselines if name != main}
-    return [
-        Method(name, loaded.module, folder, loaded)
-        if loaded and loaded.name == name
-        else Method(name, build_module(name, options), folder, None)
-        for name, folder in (folders | {main: workdir}).items()
-    ]
+    baselines = [method(name, folder, recorded_options(folder)) for name, folder in folders.items()]
+    return [*baselines, method(main, workdir, options)]
+
+
+def require_fields(name: str, fields: Collection[str]) -> None:
+    for field in fields:
+        if field not in option_types(name):
+            known = {f"model.{each}" for method in AGGREGATORS for each in option_types(method)}
+            require_choice("field", f"model.{field}", ["model.name", *sorted(known)])
+            owners = [method for method in AGGREGATORS if field in option_types(method)]
+            raise InputError(
+                f"{name} has no model.{field}; drop it, or set model.name to a method that has: "
+                + ", ".join(owners)
+            )
+
+
+def _require_loadable(loaded: Loaded, options: dict[str, Any], closed_set: bool) -> None:
+    aggregator = loaded.aggregator
+    own = options_of(aggregator.name, build_module(aggregator.name, aggregator.options))
+    if changed := [field for field in own if options[field] != own[field]]:
+        raise InputError(
+            f"model.{changed[0]} is {own[changed[0]]!r} in the pretrained weights, and cannot "
+            "change; drop it, or drop pretrained"
+        )
+    if closed_set and "classes" not in aggregator.about:
+        raise InputError(
+            f"{loaded.folder} has no classifier, as data.closed_set needs; drop pretrained"
+        )
+
+
+@cache
+def _learns(module: AggregatorModule) -> bool:
+    # The features' size is not known yet. A method that refuses this one is tried on theirs later.
+    with suppress(Exception):
+        return has_parameters(module, _USUAL_SIZE)
+    return True

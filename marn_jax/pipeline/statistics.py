@@ -9,10 +9,14 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from marn_jax.datasets.base import FaceDataset
+from marn_jax.errors import InputError
 from marn_jax.faces.blur import BLUR_LEVELS, sharpness
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.features.media import Media
 from marn_jax.files import write_json
+from marn_jax.pipeline.backbones import open_embedder
+from marn_jax.pipeline.data import Memo, cut_crops, list_pictures
+from marn_jax.pipeline.job import Job
 from marn_jax.reporting.results import FORMAT
 from marn_jax.reporting.statistics import draw_faces, draw_histograms
 
@@ -20,7 +24,18 @@ _MOST_FRAMES = 20_000  # Blur is measured on an even sample of this size.
 _SUBJECTS, _FRAMES_A_SUBJECT, _CENTRES = 4, 1000, 8
 
 
-def write_statistics(
+def describe_dataset(job: Job) -> Path:
+    """Gives the folder of the statistics and figures."""
+    embedder, folder = open_embedder(job, Memo()), job.workdir / "statistics"
+    if not (embedder and job.sections.own.has_pictures):
+        raise InputError("statistics need pictures; choose a dataset, such as --config=folder")
+    pictures = list_pictures(job.sections.own, embedder.crop_size).pictures
+    cut_crops(pictures)
+    _write_statistics(pictures, job.experiment.detect.blur_thresholds, folder)
+    return folder
+
+
+def _write_statistics(
     dataset: FaceDataset, blur_thresholds: tuple[float, ...], folder: Path
 ) -> None:
     media = dataset.media()

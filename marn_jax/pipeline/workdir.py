@@ -2,62 +2,80 @@
 
 import platform
 import subprocess
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from marn_jax import __version__
-from marn_jax.errors import InputError
+from marn_jax.errors import DamagedError, InputError
 from marn_jax.fields import flatten
 from marn_jax.files import read_json, write_json
 from marn_jax.settings import Experiment
 
-FORMAT = 1
+FORMAT = 2
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_WEIGHTS = ("aggregator.json", "embedder.json", "checkpoints", "checkpoints.txt")
 
 
-def recorded_config(folder: Path) -> dict[str, Any] | None:
+class WorkdirConflict(InputError):
+    """The folder holds something else, which is left as it is."""
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
     path = folder / "config.json"
-    return read_json(path, FORMAT)["config"] if path.is_file() else None
+    try:
+        return read_json(path, FORMAT, "config", "identity") if path.is_file() else None
+    except DamagedError as error:
+        raise DamagedError(f"{error}; restore it, or choose another --workdir") from error
 
 
-def with_its_reader(experiment: Experiment, folder: Path) -> Experiment:
-    """A run carries on with the crops that it began with, so that no table mixes two readers."""
-    recorded = recorded_config(folder) or recorded_config(folder / "embedder")
-    if not recorded:
-        return experiment
-    reader = recorded["data"].get("reader", 1)
-    return replace(experiment, data=replace(experiment.data, reader=reader))
+def recorded_options(folder: Path) -> dict[str, Any]:
+    """A baseline keeps the fields that it began with."""
+    record = read_record(folder)
+    model = record["identity"].get("model", {}) if record else {}
+    return {field: value for field, value in model.items() if field != "name"}
 
 
 def require_same(folder: Path, identity: dict[str, Any]) -> None:
     """Refuses a folder whose record differs from `identity`, all that decides a trained model."""
-    if not (folder / "config.json").is_file():
+    from marn_jax.pipeline.first_release import upgraded_identity
+
+    if not (record := read_record(folder)):
+        # Weights are written after the record, so this is asked again if they have just appeared.
+        if any((folder / name).exists() for name in _WEIGHTS) and not read_record(folder):
+            raise WorkdirConflict(
+                f"{folder} holds weights but no config.json to say what made them; choose another "
+                "--workdir, with --config.pretrained=THIS_FOLDER to score them"
+            )
         return
-    recorded = flatten(read_json(folder / "config.json", FORMAT).get("identity", {}))
-    if not recorded:
-        raise InputError(f"{folder} holds a sweep; choose another --workdir")
+    if not record["identity"]:
+        raise WorkdirConflict(f"{folder} holds a sweep; choose another --workdir")
+    recorded = flatten(upgraded_identity(record, folder))
     for field, value in flatten(identity).items():
         value = list(value) if isinstance(value, tuple) else value
         # A field that the record lacks is newer than it, and its default changes nothing.
         if recorded.get(field, value) != value:
-            raise InputError(
+            raise WorkdirConflict(
                 f"{folder} holds a run of another config: {field} is {recorded[field]!r} there "
                 f"and {value!r} here; choose another --workdir, or delete that one"
             )
+
+
+def require_sweep(folder: Path) -> None:
+    if (record := read_record(folder)) and record["identity"]:
+        raise WorkdirConflict(
+            f"{folder} holds a single run; choose another --workdir for the sweep"
+        )
 
 
 def record(folder: Path, experiment: Experiment, identity: dict[str, Any]) -> None:
     """Writes the config, and the first time also the software and devices."""
     from marn_jax.devices import is_leader
 
-    path = folder / "config.json"
-    known = read_json(path, FORMAT) if path.is_file() else {"identity": identity, **_environment()}
-    if bool(known["identity"]) != bool(identity):
-        raise InputError(f"{folder} holds a single run; choose another --workdir for the sweep")
     if is_leader():
-        write_json(path, known | {"format": FORMAT, "config": asdict(experiment)})
+        own = {"format": FORMAT, "identity": identity, "config": asdict(experiment)}
+        write_json(folder / "config.json", (read_record(folder) or _environment()) | own)
 
 
 def _environment() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Means over seeds, with paired bootstrap intervals over subjects."""
+"""Means over seeds, with paired bootstrap intervals over people."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,20 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from marn_jax.evaluation.impostors import FARS
 from marn_jax.evaluation.outcome import Outcome
+from marn_jax.evaluation.resampling import people_of, resample
+from marn_jax.reporting.intervals import Estimate, Evidence, difference_interval, rate_interval
 
 MOST_GROUPS = 50  # A column with more distinct values is an identifier, not a grouping.
-_WEIGHTS_AT_ONCE = 1 << 22
+_WEIGHTS_AT_ONCE = 1 << 23
+_RESAMPLES_AT_ONCE = 250
 
 Group = tuple[str, str]  # A column and one of its values.
 EVERYONE: Group = ("", "")
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float  # The ends of a 95% interval.
-    high: float
 
 
 @dataclass(frozen=True)
@@ -35,46 +32,81 @@ class Measurement:
     seed_spread: float | None  # The standard deviation over seeds.
 
 
+@dataclass(frozen=True)
+class _Sample:
+    value: float
+    resampled: np.ndarray  # [2, R], as in `Resampled`; NaN where format 1 kept too little.
+    evidence: Evidence
+
+
 def measure_rows(
     rows: dict[str, list[Outcome]], reference: str, resamples: int
 ) -> list[Measurement]:
     """Measures each row's outcomes of one protocol, one outcome a seed.
 
-    A resample draws subjects with replacement, with all their probes, and is shared by every row
-    and seed. The gallery and the trained models stay as they are.
+    A resample gives each person an exponential weight (Rubin 1981), and is shared by every row
+    and seed. The trained models stay as they are.
     """
-    subjects = np.unique(
-        np.concatenate([o.subjects for outcomes in rows.values() for o in outcomes])
-    )
-    draws = np.random.default_rng(0).multinomial(
-        len(subjects), np.full(len(subjects), 1 / len(subjects)), resamples
-    )
-    counts = np.vstack([np.ones(len(subjects)), draws])  # The first is the sample itself.
-
+    everyone = np.unique(np.concatenate([people_of(o) for each in rows.values() for o in each]))
     samples = defaultdict(list)
     for row, outcomes in rows.items():
         for outcome in outcomes:
-            places = np.searchsorted(subjects, outcome.subjects)
-            blocks = np.array_split(
-                counts, min(-(-len(counts) * len(places) // _WEIGHTS_AT_ONCE), len(counts))
-            )
-            for group, within in _groups(outcome):
-                measured = [outcome.measure(block[:, places], within) for block in blocks]
-                for metric in measured[0]:
-                    values = np.concatenate([block[metric] for block in measured])
-                    if np.isfinite(values[0]):
-                        samples[row, group, metric].append(values)
+            for group, metric, sample in _samples(outcome, everyone, resamples):
+                samples[row, group, metric].append(sample)
 
-    means = {key: np.mean(seeds, axis=0) for key, seeds in samples.items()}
+    means = {
+        key: _Sample(
+            float(np.mean([seed.value for seed in seeds])),
+            np.mean([seed.resampled for seed in seeds], axis=0),
+            seeds[0].evidence,
+        )
+        # A mean that lacks some of its row's seeds would pass for that of them all.
+        for key, seeds in samples.items()
+        if len(seeds) == len(rows[key[0]])
+    }
     measurements = []
-    for (row, group, metric), seeds in samples.items():
-        own, other = means[row, group, metric], means.get((reference, group, metric))
-        difference = None if other is None or row == reference else _estimate(own - other)
-        spread = float(np.std([values[0] for values in seeds], ddof=1)) if len(seeds) > 1 else None
+    for (row, group, metric), own in means.items():
+        other = means.get((reference, group, metric)) if row != reference else None
+        values = [seed.value for seed in samples[row, group, metric]]
+        spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
+        difference = _difference(own, other) if other else None
         measurements.append(
-            Measurement(row, group, metric, _estimate(own), difference, len(seeds), spread)
+            Measurement(row, group, metric, _rate(own), difference, len(values), spread)
         )
     return measurements
+
+
+def _samples(
+    outcome: Outcome, everyone: np.ndarray, resamples: int
+) -> Iterator[tuple[Group, str, _Sample]]:
+    groups, places = dict(_groups(outcome)), np.searchsorted(everyone, people_of(outcome))
+    values = {
+        metric: {
+            group: value
+            for group, within in groups.items()
+            if np.isfinite(value := outcome.value(metric, within))
+        }
+        for metric in filter(outcome.supports, outcome.decisions)
+    }
+    blocks, rng = defaultdict(list), np.random.default_rng(0)
+    step = min(
+        max(_WEIGHTS_AT_ONCE // max(len(everyone), len(outcome.subjects)), 1), _RESAMPLES_AT_ONCE
+    )
+    for start in range(0, resamples, step):
+        weights = rng.standard_exponential((min(step, resamples - start), len(everyone)))[:, places]
+        for metric, own in values.items():
+            found = resample(outcome, metric, weights, [groups[group] for group in own])
+            for group, block in zip(own, found, strict=True):
+                blocks[group, metric].append(block)
+    owners = np.searchsorted(people_of(outcome), outcome.subjects)
+    for (group, metric), each in blocks.items():
+        counts = np.sum(outcome.decisions[metric], axis=0)[1] * groups[group]
+        worth = (_effective_size(np.bincount(owners, counts)), _effective_size(counts))
+        resampled = np.hstack(each)
+        if metric in FARS and outcome.impostors is None:
+            resampled *= np.nan
+        evidence = Evidence(*worth, outcome.allowed_errors(metric))
+        yield group, metric, _Sample(values[metric][group], resampled, evidence)
 
 
 def _groups(outcome: Outcome) -> Iterator[tuple[Group, np.ndarray | float]]:
@@ -85,7 +117,20 @@ def _groups(outcome: Outcome) -> Iterator[tuple[Group, np.ndarray | float]]:
             yield from (((column, value), values == value) for value in distinct)
 
 
-def _estimate(values: np.ndarray) -> Estimate:
-    # A resample may hold nobody from a small group.
-    low, high = np.nanpercentile(values[1:], [2.5, 97.5])
-    return Estimate(float(values[0]), float(low), float(high))
+def _effective_size(weights: np.ndarray) -> float:
+    """Kish's."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _rate(own: _Sample) -> Estimate:
+    if np.isnan(own.resampled).any():
+        return Estimate(own.value, None, None)
+    return rate_interval(own.value, own.resampled[0], own.resampled[1], own.evidence)
+
+
+def _difference(own: _Sample, other: _Sample) -> Estimate:
+    value, resampled = own.value - other.value, own.resampled - other.resampled
+    if np.isnan(resampled).any():
+        return Estimate(value, None, None)
+    least = min(own.evidence, other.evidence, key=lambda evidence: evidence.people)
+    return difference_interval(value, resampled[0], least)

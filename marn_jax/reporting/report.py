@@ -10,29 +10,19 @@ import numpy as np
 from marn_jax.errors import require_choice
 from marn_jax.features.store import dataset_label
 from marn_jax.files import write_text
-from marn_jax.reporting.bootstrap import EVERYONE, Estimate, Measurement, measure_rows
+from marn_jax.reporting.bootstrap import EVERYONE, Measurement, measure_rows
 from marn_jax.reporting.figures import Curves, draw_curves, draw_modes
-from marn_jax.reporting.published import published_figures
-from marn_jax.reporting.results import Result, all_notes
-from marn_jax.reporting.tables import Table, csv_text, markdown_text
+from marn_jax.reporting.result_tables import (
+    HEADINGS,
+    MISSING,
+    Rows,
+    breakdowns,
+    leading_metric,
+    main_table,
+)
+from marn_jax.reporting.results import all_notes
+from marn_jax.reporting.tables import csv_text, markdown_text
 from marn_jax.settings import ReportSettings
-
-Rows = dict[str, list[Result]]
-
-_HEADINGS = {
-    "accuracy": "Accuracy",
-    "shot_accuracy": "Shot-level",
-    "frame_accuracy": "Frame-level",
-    "image_accuracy": "Single frames",
-    "rank1": "Rank-1",
-    "rank5": "Rank-5",
-    "tpir@1%": "TPIR@1%FPIR",
-    "tar@1%": "TAR@1%FAR",
-    "tar@0.1%": "TAR@0.1%FAR",
-    "tar@1e-4": "TAR@1e-4",
-    "tar@1e-5": "TAR@1e-5",
-    "tar@1e-6": "TAR@1e-6",
-}
 
 
 def write_report(
@@ -65,12 +55,17 @@ def write_report(
         for protocol in protocols
     }
     setting = _setting(rows)
-    note = f"{setting} Percentages with 95% bootstrap intervals over subjects."
+    note = f"{setting} Percentages with 95% intervals over people."
+    every = [m for measurements in measured.values() for m in measurements]
+    if any(m.estimate.low is None for m in every):
+        note += " TAR has no interval in results of release 0.1.0; `marn evaluate` adds it."
     note = " ".join([note, *all_notes(rows)])
     note += f" Missing, as failed or unfinished: {'; '.join(missing)}." if missing else ""
-    main = [_main_table(protocol, each, rows, reference) for protocol, each in measured.items()]
+    main = [main_table(protocol, each, rows, reference) for protocol, each in measured.items()]
+    if any(MISSING in row for table in main for row in table.rows):
+        note += f" {MISSING}: too few trials to measure it."
     tables = main + [
-        table for protocol, each in measured.items() for table in _breakdowns(protocol, each)
+        table for protocol, each in measured.items() for table in breakdowns(protocol, each, rows)
     ]
     _draw_figures(folder, rows, measured, modes or {}, reference, setting)
 
@@ -116,85 +111,6 @@ def _setting(rows: Rows) -> str:
     return f"Data: {data}; {splits} split. Embedder: {embedders}."
 
 
-def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
-    if estimate is None:
-        return "-"
-    digits = 2 if metric == "accuracy" else 1  # Verification accuracies differ in hundredths.
-    value, low, high = (f"{100 * number:{sign}.{digits}f}" for number in astuple(estimate))
-    return f"{value} [{low}, {high}]"
-
-
-def _shown(measurements: list[Measurement]) -> list[str]:
-    present = {measurement.metric for measurement in measurements}
-    searches = "rank1" in present  # Their tables are wide enough; results.csv has the rest.
-    return [
-        m
-        for m in _HEADINGS
-        if m in present and not (searches and m.startswith(("tar@0", "tar@1e")))
-    ]
-
-
-def _main_table(
-    protocol: str, measurements: list[Measurement], rows: Rows, reference: str
-) -> Table:
-    found = {(m.row, m.metric): m for m in measurements if m.group == EVERYONE}
-    first, *_ = metrics = _shown(measurements)
-    leads = {row: found[row, first] for row in rows if (row, first) in found}
-    columns = {
-        "Method": list(leads),
-        "Parameters": [f"{rows[row][0].training['parameters']:,}" for row in leads],
-    }
-    for metric in metrics:
-        columns[_HEADINGS[metric]] = [
-            _interval(found[row, metric].estimate if (row, metric) in found else None, metric)
-            for row in leads
-        ]
-    published = [
-        published_figures(rows[row][0].about, rows[row][0].training["model"], protocol)
-        for row in leads
-    ]
-    if given := [metric for metric in metrics if any(metric in figures for figures in published)]:
-        heading = (
-            f"Published {' / '.join(_HEADINGS[metric] for metric in given)} (paper's embedder)"
-        )
-        columns[heading] = [
-            " / ".join(f"{figures[m]:g}" if m in figures else "-" for m in given)
-            for figures in published
-        ]
-    if len(leads) > 1:
-        columns[f"{_HEADINGS[first]} minus {reference}"] = [
-            _interval(m.difference, first, "+") for m in leads.values()
-        ]
-    if any(lead.seeds > 1 for lead in leads.values()):
-        columns["Seeds (SD)"] = [
-            f"{m.seeds} ({100 * (m.seed_spread or 0):.1f})" for m in leads.values()
-        ]
-    return Table(
-        protocol, list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-    )
-
-
-def _breakdowns(protocol: str, measurements: list[Measurement]) -> list[Table]:
-    """The leading metric for each value of each of the dataset's columns."""
-    metric = _shown(measurements)[0]
-    found = {
-        (m.row, *m.group): m.estimate
-        for m in measurements
-        if m.metric == metric and m.group != EVERYONE
-    }
-    rows, columns, _ = (list(dict.fromkeys(key[part] for key in found)) for part in range(3))
-    tables = []
-    for column in columns:
-        values = sorted({value for _, name, value in found if name == column})
-        body = [
-            [row, *(_interval(found.get((row, column, value)), metric) for value in values)]
-            for row in rows
-        ]
-        header = ["Method", *(value or "(blank)" for value in values)]
-        tables.append(Table(f"{protocol}: {_HEADINGS[metric]} by {column}", header, body))
-    return tables
-
-
 def _csv(measured: dict[str, list[Measurement]]) -> str:
     header = (
         "protocol method column group metric value low high "
@@ -220,6 +136,9 @@ def _draw_figures(
     reference: str,
     setting: str,
 ) -> None:
+    for old in folder.glob("*.png"):  # An earlier report's may be of other people.
+        if old.name != "attention.png":
+            old.unlink(missing_ok=True)
     figures: dict[str, dict[str, Curves]] = {}
     for row, results in rows.items():
         for result in results:
@@ -240,11 +159,13 @@ def _draw_figures(
 
     by_modes = {}
     for protocol, measurements in measured.items() if modes else ():
-        metric = _shown(measurements)[0]
+        metric = leading_metric(protocol, measurements, rows)
         found = {
-            m.row: m.estimate for m in measurements if (m.group, m.metric) == (EVERYONE, metric)
+            m.row: m.estimate
+            for m in measurements
+            if (m.group, m.metric) == (EVERYONE, metric) and m.estimate.low is not None
         }
-        by_modes[f"{protocol} {_HEADINGS[metric]}"] = {
+        by_modes[f"{protocol} {HEADINGS[metric]}"] = {
             series: np.array([(k, *astuple(found[row])) for k, row in sorted(by_k.items())]).T
             for series, by_k in modes.items()
             if found.keys() >= set(by_k.values())

@@ -2,23 +2,33 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from marn_jax.errors import InputError
+from marn_jax.errors import DamagedError, InputError
 from marn_jax.evaluation.outcome import Outcome, load_outcomes, save_outcomes
 from marn_jax.files import read_json, write_json
 
-FORMAT = 1
+FORMAT = 1  # Of results.json, which has only gained keys.
+_EVALUATION_FORMAT = 2
+_PARTS = ("about", "training", "robustness")
+
+
+class Keys(NamedTuple):
+    """All that decides a result. Format 1 has only the first."""
+
+    inputs: str  # The data, the embedder and the protocols.
+    weights: str | None = None
+    settings: str | None = None  # Those that can be checked without the data, and the user's code.
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     """One method with one seed."""
 
-    key: str  # A fingerprint of the evaluation's settings and data.
-    about: dict[str, Any]  # Split, embedder, datasets and conventions.
+    keys: Keys
+    about: dict[str, Any]  # Split, embedder, datasets, conventions and counts.
     training: dict[str, Any]  # Seed, parameters, the chosen step and its validation score.
     outcomes: dict[str, Outcome]  # By protocol.
     robustness: dict[str, np.ndarray]
@@ -27,8 +37,11 @@ class Result:
         (folder / "evaluation.json").unlink(missing_ok=True)  # It vouches for the outcomes.
         save_outcomes(folder / "outcomes.npz", self.outcomes)
         curves = {name: curve.tolist() for name, curve in self.robustness.items()}
-        record = {"key": self.key, "about": self.about, "training": self.training}
-        write_json(folder / "evaluation.json", {"format": FORMAT, **record, "robustness": curves})
+        record = {"keys": self.keys, "about": self.about, "training": self.training}
+        write_json(
+            folder / "evaluation.json",
+            {"format": _EVALUATION_FORMAT, **record, "robustness": curves},
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Result":
@@ -36,15 +49,18 @@ class Result:
             raise InputError(
                 f"{folder} has no results yet; run `marn evaluate` or `marn run` first"
             )
-        record = read_json(folder / "evaluation.json", FORMAT)
+        record = read_json(folder / "evaluation.json", _EVALUATION_FORMAT, *_PARTS)
         curves = {name: np.array(curve) for name, curve in record["robustness"].items()}
         outcomes = load_outcomes(folder / "outcomes.npz")
-        return cls(record["key"], record["about"], record["training"], outcomes, curves)
+        keys = Keys(*record.get("keys") or [record.get("key")])
+        return cls(keys, record["about"], record["training"], outcomes, curves)
 
-    @staticmethod
-    def is_current(folder: Path, key: str) -> bool:
-        path = folder / "evaluation.json"
-        return path.is_file() and read_json(path, FORMAT)["key"] == key
+    @classmethod
+    def is_current(cls, folder: Path, keys: Keys) -> bool:
+        try:
+            return (folder / "evaluation.json").is_file() and cls.load(folder).keys == keys
+        except DamagedError:
+            return False
 
 
 def write_results(workdir: Path, rows: dict[str, list[Result]]) -> None:
@@ -54,7 +70,7 @@ def write_results(workdir: Path, rows: dict[str, list[Result]]) -> None:
     for label, results in rows.items():
         runs = [
             result.training
-            | {key: value for key, value in result.about.items() if value != shared[key]}
+            | {key: value for key, value in result.about.items() if value != shared.get(key)}
             | {"protocols": {name: outcome.metrics() for name, outcome in result.outcomes.items()}}
             for result in results
         ]

@@ -25,6 +25,7 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]  # The first column is a label; the others are figures.
+    counts: str = ""  # What the figures rest on.
 
     def markdown(self) -> str:
         head, *body = _aligned(
@@ -32,13 +33,13 @@ class Table:
         )
         rule = ["-" * len(head[0])] + ["-" * (len(cell) - 1) + ":" for cell in head[1:]]
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
-        return "\n".join([f"### {markdown_text(self.title)}", "", *lines, ""])
+        below = [markdown_text(self.counts), ""] if self.counts else []
+        return "\n".join([f"### {markdown_text(self.title)}", "", *lines, "", *below])
 
     def plain(self) -> str:
         rows = _aligned([[_one_line(cell) for cell in row] for row in (self.header, *self.rows)])
-        return "\n".join(
-            [_one_line(self.title), *("  " + "   ".join(row).rstrip() for row in rows), ""]
-        )
+        title = _one_line(": ".join(filter(None, [self.title, self.counts])))
+        return "\n".join([title, *("  " + "   ".join(row).rstrip() for row in rows), ""])
 
     def latex(self, note: str) -> str:
         """Needs the packages booktabs and graphicx. A wide table shrinks to fit the line."""
@@ -48,7 +49,7 @@ class Table:
         lines = [
             r"\begin{table}[ht]",
             r"\centering",
-            rf"\caption{{{latex_text(f'{self.title}. {note}')}}}",
+            rf"\caption{{{latex_text(f'{self.title}. {self.counts} {note}')}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
             r"\toprule",

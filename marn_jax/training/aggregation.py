@@ -11,18 +11,22 @@ import numpy as np
 
 from marn_jax.aggregators.classifier import new_classifier
 from marn_jax.aggregators.contract import AggregatorModule, apply_module
+from marn_jax.aggregators.registry import build_module, options_of
 from marn_jax.aggregators.trained import Aggregator, has_parameters
 from marn_jax.devices import is_bound_by_launches, replicate, replicated
 from marn_jax.errors import InputError
+from marn_jax.features.profile import profile_of
 from marn_jax.features.sampler import Sampler, training_people
 from marn_jax.features.store import FeatureStore
 from marn_jax.settings import TrainSettings
+from marn_jax.training.fallback import average_to_keep
 from marn_jax.training.feeding import Feed, batches_of, feeds, resident
 from marn_jax.training.loop import LOG_EVERY, Learner, Stepped, cosine_share, train
 from marn_jax.training.step import Objective, direction_of, resolve_recipe, take_steps
 from marn_jax.training.validation import validator
 
-_SUBJECTS_TO_FIT_ON = 1024
+_SUBJECTS_TO_FIT_ON, _VALUES_TO_FIT_ON = 1024, 2**24
+_MOST_VALUES = 2**28  # On a device, in a batch or in the table that a loss makes of its pairs.
 
 
 class AggregatorTraining:
@@ -44,13 +48,14 @@ class AggregatorTraining:
             "dataset": store.provenance["dataset"]["name"],
         }
         self.longest_stride = LOG_EVERY if is_bound_by_launches() else 1
-        self._untrained = Aggregator(name, module, {}, store.dimension, made_by)
+        options = options_of(name, module)
+        self._untrained = Aggregator(name, module, {}, store.dimension, made_by, options)
         self.learns = has_parameters(module, store.dimension) or closed_set
         if not self.learns:
             return
         assert settings.frames is not None and settings.augment is not None
         self._features, self._people = store.features, training_people(store)
-        self._media = store.media
+        self._store, self._media = store, store.media
         self._sampler = Sampler.of(
             store,
             seed,
@@ -63,6 +68,7 @@ class AggregatorTraining:
         )
         if settings.loss != "classification":
             self._require_pairs()
+        self._require_room()
         self._validate = validator(store, closed_set)
         self._objective = Objective(
             module, settings.loss, settings.optimizer, settings.margin, settings.scale
@@ -72,13 +78,20 @@ class AggregatorTraining:
         if not self.learns:
             return self._untrained
         [best] = train([self], self._settings, [folder])
-        return self._aggregator(best.variables, {"step": best.step, "validation": best.score})
+        trained = self._aggregator(best.variables, {"step": best.step, "validation": best.score})
+        may_fall_back = self._settings.fallback and not self._closed_set
+        if may_fall_back and (average := average_to_keep(trained, self._store)):
+            about = self._untrained.about | {"fallback": average}
+            return replace(self._untrained, module=build_module(average, {}), about=about)
+        return replace(trained, profile=profile_of(self._store, np.concatenate(self._people)))
 
     def start(self) -> Learner:
         module = self._untrained.module
         sampler = replace(self._sampler, shares=0 * self._sampler.shares)
         if module.uses_references:
+            # A fit wants many people, and makes do with fewer frames of each if they are wide.
             sampler = replace(sampler, subjects=_SUBJECTS_TO_FIT_ON)
+            sampler = sampler.within(_VALUES_TO_FIT_ON // self._store.dimension)
         [first] = feeds(sampler, self._features, [range(1)])
         variables, spread = _initialise(module, self._seed, first, resident(self._features))
         if self._settings.loss == "classification":
@@ -112,6 +125,19 @@ class AggregatorTraining:
         else:
             variables = {name: tree for name, tree in variables.items() if name != "classifier"}
         return replace(self._untrained, variables=variables, about=self._untrained.about | about)
+
+    def _require_room(self) -> None:
+        sampler, loss = self._sampler, self._settings.loss
+        each = sum(pool.templates for pool in sampler.pools)
+        pairs = 0 if loss == "classification" else (sampler.batch_subjects * each) ** 2
+        needs = max(
+            sampler.batch_frames * self._store.dimension, pairs * (each if loss == "triplet" else 1)
+        )
+        if needs > _MOST_VALUES * jax.device_count():
+            raise InputError(
+                f"a batch would need an array of {needs:,} values, and the limit is "
+                f"{_MOST_VALUES:,} a device; lower train.subjects, train.templates or train.frames"
+            )
 
     def _require_pairs(self) -> None:
         if sum(np.ptp(self._media.source_ids[own]) > 0 for own in self._people) < 2:

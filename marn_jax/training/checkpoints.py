@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from orbax.checkpoint import v1 as orbax
 
 from marn_jax.devices import is_leader, wait_for_hosts
@@ -23,11 +25,18 @@ class Checkpoints:
         if latest is None:
             return 0, fresh
         with _failing_clearly("read", self._checkpointer.directory):
-            return latest.step, self._checkpointer.load(latest.step, fresh)
+            state = self._checkpointer.load(latest.step, fresh)
+            recorded: Any = self._checkpointer.metadata(latest.step).custom_metadata or {}
+            # Orbax keeps no checksum of an array, and neither did release 0.1.0.
+            if recorded.get("checksum") not in (None, int(_checksum(state))):
+                raise ValueError("its arrays are not those that were saved")
+        return latest.step, state
 
     def save(self, step: int, state: Any) -> None:
         with _failing_clearly("write", self._checkpointer.directory):
-            self._checkpointer.save(step, state, force=True)
+            self._checkpointer.save(
+                step, state, force=True, custom_metadata={"checksum": int(_checksum(state))}
+            )
 
 
 @contextmanager
@@ -45,12 +54,22 @@ def open_checkpoints(folder: Path) -> Iterator[Checkpoints]:
             checkpointer.close()
 
 
+@jax.jit
+def _checksum(state: Any) -> jax.Array:
+    """Exact in whole numbers, so it does not depend on how the arrays are split over devices."""
+    total = jnp.uint32(0)
+    for leaf in jax.tree.leaves(state):
+        words = leaf.view(f"uint{8 * leaf.dtype.itemsize}").astype(jnp.uint32)
+        total = 31 * total + jnp.sum((words ^ words >> 15) * jnp.uint32(0x9E3779B1) >> 1)
+    return total
+
+
 @contextmanager
 def _failing_clearly(verb: str, folder: Any) -> Iterator[None]:
     """TensorStore reports a full disk or a damaged file as a ValueError a page long."""
     try:
         yield
-    except ValueError as error:
+    except Exception as error:  # Orbax also raises whatever its parsers do.
         advice = "free some space and run again" if verb == "write" else "delete it to start afresh"
         raise InputError(f"cannot {verb} {folder} ({str(error)[:60]}...); {advice}") from error
 

@@ -1,6 +1,7 @@
 """Training logs: JSON lines and TensorBoard."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from tensorboardX import SummaryWriter
 from marn_jax.devices import is_leader
 from marn_jax.files import write_text
 
+_WHOLE_LINE = re.compile(r'^\{"step": (\d+)[ -~]*\}\n', re.MULTILINE)
+
 
 @contextmanager
 def open_log(folder: Path, resumed_at: int) -> Iterator[Callable[[int, dict[str, float]], None]]:
@@ -18,10 +21,8 @@ def open_log(folder: Path, resumed_at: int) -> Iterator[Callable[[int, dict[str,
         yield lambda step, values: None
         return
     path = folder / "metrics.jsonl"
-    lines = path.read_text().splitlines(keepends=True) if resumed_at and path.exists() else []
-    kept = [
-        line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= resumed_at
-    ]
+    text = path.read_text(errors="replace") if resumed_at and path.exists() else ""
+    kept = [line[0] for line in _WHOLE_LINE.finditer(text) if int(line[1]) <= resumed_at]
     write_text(path, "".join(kept))
     purge_step = resumed_at + 1 if resumed_at else 0
     with (

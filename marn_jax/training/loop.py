@@ -135,7 +135,8 @@ class _Run:
 
     def _validate(self) -> dict[str, float]:
         values = self.task.validate(self.learner)
-        if np.float32(values["validation"]) >= np.asarray(self.best["score"]):
+        # A tie keeps the earlier step: few people tie often, and further training is then blind.
+        if np.float32(values["validation"]) > np.asarray(self.best["score"]):
             self.best = self._as_best(self.step, values["validation"])
         return values
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from marn_jax.errors import InputError
-from marn_jax.evaluation.scoring import Recogniser, Scorer
+from marn_jax.evaluation.scorer import Recogniser, Scorer
 from marn_jax.features.derived import derive_protocols
 from marn_jax.features.store import FeatureStore
 
@@ -31,7 +31,9 @@ def validator(store: FeatureStore, closed_set: bool) -> Callable[[Recogniser], f
 
     def validate(recogniser: Recogniser) -> float:
         scorer = Scorer(recogniser, store)
-        results = [scorer.score(protocol).metrics() for protocol in protocols]
-        return float(np.mean([each[name] for each in results for name in _METRICS if name in each]))
+        outcomes = [scorer.score(protocol) for protocol in protocols]
+        return float(
+            np.mean([o.value(name) for o in outcomes for name in _METRICS if name in o.shares])
+        )
 
     return validate

@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 
 from marn_jax.faces.stills import read_still
-from marn_jax.pipeline.data import Source
 from marn_jax.settings import DataSettings, EmbedderSettings
-from tests.support import thumbnail_embedder, unit
+from tests.support import store_of, thumbnail_embedder, unit
 
 BOX = (70, 60, 110, 130)  # Where the face is in every 250x250 picture: x, y, width, height.
 
@@ -40,9 +39,7 @@ class Studio:
         embedder = {
             key[9:]: str(value) for key, value in self.fields.items() if key.startswith("embedder.")
         }
-        return Source(
-            DataSettings(name, str(path), **own | more), EmbedderSettings(**embedder)
-        ).store
+        return store_of(DataSettings(name, str(path), **own | more), EmbedderSettings(**embedder))
 
 
 @pytest.fixture(scope="session")

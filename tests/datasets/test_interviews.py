@@ -136,7 +136,7 @@ def test_a_dataset_names_the_media_with_another_person(real_data, awkward, tmp_p
 def test_a_full_disk_is_named(tmp_path, monkeypatch):
     write_video(tmp_path / "tree/ann/v.mp4", [np.zeros((32, 32, 3), np.uint8)])
     monkeypatch.setattr(
-        "marn_jax.datasets.base._write_crop",
+        "marn_jax.datasets.cutting._write_crop",
         lambda file, jpeg: os.write(os.open("/dev/full", os.O_WRONLY), jpeg),
     )
     fields = thumbnail_embedder(tmp_path) | PLAIN | {"data.path": tmp_path / "tree"}

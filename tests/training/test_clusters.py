@@ -11,9 +11,18 @@ import numpy as np
 import pytest
 
 from marn_jax import load_aggregator
-from marn_jax.pipeline.data import Source
 from marn_jax.settings import DataSettings, EmbedderSettings
-from tests.support import QUICK, arguments, finish, launch, logged, marn, save_npz, synthetic_arrays
+from tests.support import (
+    QUICK,
+    arguments,
+    finish,
+    launch,
+    logged,
+    marn,
+    save_npz,
+    store_of,
+    synthetic_arrays,
+)
 
 STEPS = 60
 
@@ -128,7 +137,7 @@ def test_two_hosts_prepare_embed_and_train_a_split_classifier(tmp_path, monkeypa
     )
     data = DataSettings("folder", str(tmp_path / "tree"), cropped=True, align=False)
     stores = [
-        Source(data, EmbedderSettings(str(tmp_path / name), precision="float32")).store
+        store_of(data, EmbedderSettings(str(tmp_path / name), precision="float32"))
         for name in ("one", "two")
     ]
     np.testing.assert_allclose(stores[0].features, stores[1].features, atol=0.02)

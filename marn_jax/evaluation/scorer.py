@@ -1,0 +1,94 @@
+"""Scores protocols, given anything that turns templates into vectors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from marn_jax.evaluation import metrics
+from marn_jax.evaluation.conventions import Convention
+from marn_jax.evaluation.outcome import Outcome
+from marn_jax.evaluation.scoring import classify, identify, verify, verify_all
+from marn_jax.features import protocols
+from marn_jax.features.protocols import (
+    AllPairs,
+    Identification,
+    Templates,
+    Verification,
+)
+from marn_jax.features.store import FeatureStore
+from marn_jax.features.templates import Template, read_templates
+
+_STRICT = Convention()
+
+
+class Recogniser(Protocol):
+    @property
+    def about(self) -> dict[str, Any]: ...
+
+    @property
+    def votes(self) -> bool: ...
+
+    def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray: ...
+
+    def class_scores(self, templates: Sequence[Template]) -> np.ndarray: ...
+
+
+class Scorer:
+    """Scores protocols on one store. A template that several of them use is pooled once."""
+
+    def __init__(
+        self, recogniser: Recogniser, store: FeatureStore, convention: Convention = _STRICT
+    ):
+        self._recogniser, self._store, self._convention = recogniser, store, convention
+        self._pooled: dict[tuple[bytes, bool], np.ndarray] = {}
+
+    def score(self, protocol: protocols.Protocol, twin: "Scorer | None" = None) -> Outcome:
+        """A `twin` has the same media at another quality: the gallery, or pairs' second sides."""
+        media, twin = self._store.media, twin or self
+        if isinstance(protocol, Identification):
+            probes, gallery = self.vectors(protocol.probes), twin.vectors(protocol.gallery)
+            return identify(protocol, media, probes, gallery, self._convention)
+        if isinstance(protocol, Verification | AllPairs):
+            first = self.vectors(protocol.templates)
+            second = None if twin is self else twin.vectors(protocol.templates)
+            if isinstance(protocol, AllPairs):
+                return verify_all(protocol, media, first, second)
+            return verify(protocol, media, first, second)
+        templates, classes = (
+            read_templates(self._store, protocol.templates),
+            self._recogniser.about["classes"],
+        )
+        outcome = classify(protocol, media, self._recogniser.class_scores(templates), classes)
+        if self._recogniser.votes:  # Each frame by itself too, as in Wildest Faces' Table 4.
+            rates = [
+                self._frames_right(*each, classes)
+                for each in zip(templates, outcome.subjects, strict=True)
+            ]
+            singles = np.array([rates, outcome.shares["frame_accuracy"][1]])
+            return replace(outcome, shares=outcome.shares | {"image_accuracy": singles})
+        return outcome
+
+    def _frames_right(self, template: Template, subject: str, classes: list[str]) -> float:
+        singles = [Template([frame[None]]) for part in template.parts for frame in part]
+        if not singles:
+            return 0
+        scores = self._recogniser.class_scores(singles)
+        return np.mean(metrics.search(scores, [subject] * len(singles), classes).ranks == 1)
+
+    def has_collapsed(self) -> bool:
+        """Whether the templates pooled so far all point one way, whoever they show."""
+        vectors = [vector for vector in self._pooled.values() if vector.any()]
+        return len(vectors) > 2 and bool(
+            np.linalg.norm(np.mean(vectors, axis=0, dtype=float)) > 0.9995
+        )
+
+    def vectors(self, templates: Templates) -> np.ndarray:
+        keys = [
+            (templates[i].tobytes(), bool(templates.is_video[i])) for i in range(len(templates))
+        ]
+        pairs = zip(keys, read_templates(self._store, templates), strict=True)
+        if new := {key: template for key, template in pairs if key not in self._pooled}:
+            self._pooled |= zip(new, self._recogniser.unit_vectors(list(new.values())), strict=True)
+        return np.stack([self._pooled[key] for key in keys])

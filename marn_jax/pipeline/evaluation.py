@@ -1,0 +1,166 @@
+"""The last stages: scoring each saved method, and reporting."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from marn_jax.aggregators.saved import load_aggregator, weights_key
+from marn_jax.aggregators.trained import Aggregator
+from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
+from marn_jax.embedders.embedder import embedder_key
+from marn_jax.errors import InputError
+from marn_jax.evaluation.conventions import CONVENTIONS
+from marn_jax.evaluation.robustness import robustness_curves
+from marn_jax.evaluation.scorer import Scorer
+from marn_jax.features.protocols import Identification, digest
+from marn_jax.features.store import FeatureStore
+from marn_jax.files import fingerprint
+from marn_jax.pipeline.assessment import Trial
+from marn_jax.pipeline.audit import Audit, content_key
+from marn_jax.pipeline.job import Job
+from marn_jax.pipeline.methods import Method
+from marn_jax.pipeline.training import Stores
+from marn_jax.reporting.results import Keys, Result, write_results
+
+_COUNTS = (
+    "subjects",
+    "probes",
+    "gallery",
+    "genuine",
+    "impostor",
+    "left_out",
+    "unreadable",
+    "copies",
+)
+
+
+def evaluate(job: Job, audit: Audit, trials: dict[str, Trial], stores: Stores) -> None:
+    scored = {data: stores[data] for t in trials.values() for data in (t.probes, t.gallery)}
+    about, inputs = _about(job, audit, scored), _inputs_key(job, audit, trials, scored)
+    with shared_folder(job.workdir):
+        waiting = []
+        for method in job.methods:
+            aggregator = load_aggregator(method.folder)
+            keys = Keys(inputs, weights_key(aggregator), job.scoring_key(method))
+            if not Result.is_current(method.folder, keys):
+                waiting.append((method, aggregator, keys))
+        wait_for_hosts()
+        for method, aggregator, keys in waiting:
+            result = _score(job, method, aggregator, trials, scored, keys, about)
+            if is_leader():
+                result.save(method.folder)
+        if is_leader():
+            write_results(job.workdir, load_results(job))
+
+
+def load_results(job: Job) -> dict[str, list[Result]]:
+    """Refuses results that the config no longer describes."""
+    job.require_same_config()
+    rows = {method.name: [Result.load(method.folder)] for method in job.methods}
+    for method in job.methods:
+        [result] = rows[method.name]
+        is_other_split = result.about["split"] != job.experiment.evaluate.split
+        if is_other_split or result.keys.settings not in (None, job.scoring_key(method)):
+            raise InputError(
+                f"the results in {method.folder} are of other settings or code; run `marn evaluate`"
+            )
+    if len({result.keys.inputs for [result] in rows.values()}) > 1:
+        raise InputError(
+            f"the methods in {job.workdir} were scored on different data; run `marn evaluate`"
+        )
+    return rows
+
+
+def report(job: Job) -> None:
+    from marn_jax.reporting.report import write_report
+
+    if is_leader():
+        print(write_report(job.workdir / "report", load_results(job), job.experiment.report))
+
+
+def draw_examples(job: Job, audit: Audit, stores: Stores) -> None:
+    """Each method's attention on a few clips, if their crops are still in the cache."""
+    from marn_jax.reporting.attention import draw_attention, example_clips, shown_frames
+
+    test, store = audit.tests[job.sections.own], stores[job.sections.own]
+    pictures, path, clips = test.dataset.source, job.workdir / "report" / "attention.png", []
+    if isinstance(pictures, FeatureStore):
+        return
+    has_crops = pictures.is_prepared()
+    aggregators = {method.name: load_aggregator(method.folder) for method in job.methods}
+    for row in example_clips(test.usable, job.experiment.evaluate.split) if has_crops else ():
+        frames, first = store.frames(row), int(store.media.offsets[row])
+        weights = {
+            name: each.attention(frames) for name, each in aggregators.items() if each.has_attention
+        }
+        clips.append(([pictures.read_crop(first + i) for i in shown_frames(len(frames))], weights))
+    if is_leader():
+        draw_attention(path, clips) if clips else path.unlink(missing_ok=True)
+
+
+def _about(job: Job, audit: Audit, scored: Stores) -> dict[str, Any]:
+    settings, stores = job.experiment.evaluate, list(scored.values())
+    notes = [note for data in job.sections.embedded for note in audit.datasets[data].notes]
+    return {
+        "split": settings.split,
+        "embedder": stores[0].provenance["embedder"],
+        "datasets": [store.provenance["dataset"] for store in stores],
+        "conventions": {"name": settings.convention} | CONVENTIONS[settings.convention].described(),
+        "notes": notes + [note for test in audit.tests.values() for note in test.notes],
+    }
+
+
+def _inputs_key(job: Job, audit: Audit, trials: dict[str, Trial], scored: Stores) -> str:
+    """Of all that is scored and how it is labelled. Automatic precision is recorded, not keyed."""
+    datasets = []
+    for data, store in scored.items():
+        dataset, made_by = audit.datasets[data], store.provenance["embedder"]
+        content = content_key(dataset, dataset.media, np.ones(len(dataset.media), bool))
+        columns = {name: values.tolist() for name, values in dataset.media.columns.items()}
+        datasets.append([content, columns, dataset.about, embedder_key(made_by), made_by["name"]])
+    protocols = [[name, digest(t.protocol), t.left_out, t.copies] for name, t in trials.items()]
+    settings = asdict(replace(job.experiment.evaluate, also=()))
+    return fingerprint([datasets, protocols, settings, job.experiment.embedder.precision])
+
+
+def _score(
+    job: Job,
+    method: Method,
+    aggregator: Aggregator,
+    trials: dict[str, Trial],
+    stores: Stores,
+    keys: Keys,
+    about: dict[str, Any],
+) -> Result:
+    settings = job.experiment.evaluate
+    for store in stores.values():
+        aggregator.require_suitable(store)
+    convention = CONVENTIONS[settings.convention]
+    scorers = {data: Scorer(aggregator, store, convention) for data, store in stores.items()}
+    outcomes, counts = {}, {}
+    for name, trial in trials.items():
+        outcomes[name] = scorers[trial.probes].score(trial.protocol, scorers[trial.gallery])
+        found = outcomes[name].counts | {"left_out": trial.left_out, "copies": trial.copies}
+        counts[name] = {count: found[count] for count in _COUNTS}
+    first, robustness = next(iter(trials.values())), {}
+    if settings.robustness and isinstance(first.protocol, Identification):
+        robustness = robustness_curves(aggregator, stores[first.probes], first.protocol)
+
+    notes = list(about["notes"])
+    if collapsed := any(scorer.has_collapsed() for scorer in scorers.values()):
+        notes.append(f"{method.name} has collapsed: all its templates are nearly one vector.")
+    if average := aggregator.about.get("fallback"):
+        notes.append(
+            f"{method.name} did not clearly beat {average} on the validation people, so that "
+            "average stands in for it; train.fallback=false keeps the trained model."
+        )
+    training = {
+        "model": method.model,
+        "seed": job.experiment.seed,
+        "parameters": aggregator.parameter_count,
+    }
+    recorded = ("dataset", "step", "validation", "fallback")
+    training |= {name: aggregator.about[name] for name in recorded if name in aggregator.about}
+    about = about | {"counts": counts, "notes": notes}
+    return Result(keys, about, training | {"collapsed": collapsed}, outcomes, robustness)

@@ -1,0 +1,75 @@
+"""What release 0.1.0 stored, in today's terms. Its workdirs are known by `data.reader` 1."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from marn_jax.aggregators.saved import is_saved, load_aggregator, weights_key
+from marn_jax.features.media import Media, with_splits
+from marn_jax.pipeline.methods import fields_for
+from marn_jax.pipeline.people import seen_in
+from marn_jax.pipeline.workdir import read_record
+from marn_jax.seen import Seen
+from marn_jax.settings import Experiment
+
+
+def as_begun(experiment: Experiment, workdir: Path) -> Experiment:
+    """A run carries on with the crops, the splits and the model that it began with."""
+    record = read_record(workdir) or read_record(workdir / "embedder")
+    if not record:
+        return experiment
+    reader = record["config"]["data"].get("reader", 1)
+    experiment = replace(experiment, data=replace(experiment.data, reader=reader))
+    if reader > 1 or not record["identity"]:
+        return experiment
+    # It passed over fields that the model lacks, and weights that are none of the run's methods'.
+    model = fields_for(experiment.model.get("name", ""), experiment.model)
+    records = map(read_record, [workdir, *workdir.glob("baselines/*")])
+    identities = [each["identity"] for each in records if each]
+    loads = any(
+        each.get("pretrained", each.get("the pretrained weights' hash")) for each in identities
+    )
+    pretrained = experiment.pretrained if loads else ""
+    return with_its_splits(replace(experiment, model=model, pretrained=pretrained))
+
+
+def with_its_splits(experiment: Experiment) -> Experiment:
+    """`seed` dealt them."""
+    if experiment.data.reader > 1 or experiment.data.split_seed is not None:
+        return experiment
+    return replace(experiment, data=replace(experiment.data, split_seed=experiment.seed))
+
+
+def upgraded_identity(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    identity = record["identity"]
+    if record["format"] > 1:
+        return identity
+    identity = identity | {"data": identity.get("data", {}) | {"split_seed": identity["seed"]}}
+    if not identity.get("pretrained"):
+        return identity | {"the pretrained weights' hash": ""}
+    if is_saved(folder):
+        return identity | {"the pretrained weights' hash": weights_key(load_aggregator(folder))}
+    return identity
+
+
+def presumed_seen(
+    folder: Path, trained_on: str | None, experiment: Experiment, name: str, media: Media
+) -> Seen:
+    """Whom weights that kept no record may have met in the dataset `name`.
+
+    Only the name of what they were `trained_on` is known, and the seed if `folder` is a workdir.
+    """
+    record = read_record(folder)
+    config = record["config"] if record else {}
+    if trained_on is None and config:  # An embedder's.
+        other = config["backbone"]["data"] or config["data"]
+        trained_on = other.partition("=")[0] if isinstance(other, str) else other["name"]
+    seen = Seen()
+    if (trained_on or "").startswith(
+        "lfw_"
+    ):  # These have fixed splits, as the bundled weights had.
+        seen = load_aggregator("sface").seen or seen
+    if trained_on == name:
+        seed = config.get("seed", experiment.data.split_seed or experiment.seed)
+        seen |= seen_in(with_splits(media, seed, experiment.data.closed_set))
+    return seen

@@ -1,0 +1,128 @@
+"""The stage that trains or loads each method, and saves it in its folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from marn_jax.aggregators.saved import is_saved, load_aggregator, save_aggregator
+from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
+from marn_jax.embedders.embedder import Embedder, embedder_key
+from marn_jax.errors import InputError
+from marn_jax.features.store import FeatureStore
+from marn_jax.pipeline import workdir as workdirs
+from marn_jax.pipeline.audit import Audit, content_key
+from marn_jax.pipeline.backbones import require_same_backbone
+from marn_jax.pipeline.data import AnyEmbedder
+from marn_jax.pipeline.job import Job
+from marn_jax.pipeline.methods import Method
+from marn_jax.settings import DataSettings
+from marn_jax.training.aggregation import AggregatorTraining
+
+Stores = dict[DataSettings, FeatureStore]
+
+
+def train(job: Job, audit: Audit, stores: Stores) -> None:
+    with claim(job, audit, stores) as waiting:
+        for method, training in waiting.items():
+            if training:
+                seen = audit.training.seen if training.learns else None
+                aggregator = replace(training.run(method.folder), seen=seen)
+            else:
+                assert method.pretrained
+                aggregator = method.pretrained.aggregator
+            if is_leader():
+                save_aggregator(aggregator, method.folder)
+
+
+@contextmanager
+def claim(
+    job: Job, audit: Audit, stores: Stores
+) -> Iterator[dict[Method, AggregatorTraining | None]]:
+    """Holds the workdir. Gives each unsaved method's training, or None if it is loaded."""
+    experiment, store = job.experiment, stores[job.sections.training]
+    store = replace(store, media=replace(store.media, splits=audit.training.splits))
+    embedder = store.provenance["embedder"]
+
+    def set_up(method: Method) -> AggregatorTraining | None:
+        if method.pretrained:
+            for data in (job.sections.own, *job.sections.also):
+                method.pretrained.aggregator.require_suitable(stores[data])
+            return None
+        settings, closed_set = experiment.train, experiment.data.closed_set
+        return AggregatorTraining(
+            method.name, method.module, store, settings, experiment.seed, closed_set
+        )
+
+    def is_done(method: Method) -> bool:
+        is_whole = is_saved(method.folder)
+        if is_whole and not (method.learns or method.pretrained):  # An average's data may change.
+            return load_aggregator(method.folder).dimension == store.dimension
+        return is_whole
+
+    # All are checked before any is recorded, so that a mistake does not claim the workdir.
+    trainings = {m: set_up(m) for m in job.methods if m.pretrained or not is_done(m)}
+    with shared_folder(job.workdir):
+        _require_same(job, audit, embedder)
+        waiting = [method for method in trainings if not is_done(method)]
+        wait_for_hosts()
+        for method in job.methods:
+            alone = replace(experiment, model=method.model, baselines=())
+            identity = method.identity(experiment) | _data_identity(job, method, audit, embedder)
+            workdirs.record(
+                method.folder, experiment if method.folder == job.workdir else alone, identity
+            )
+        yield {method: trainings[method] for method in waiting}
+
+
+def require_same_data(job: Job, audit: Audit, embedder: AnyEmbedder) -> None:
+    """Refuses a workdir that holds another experiment, before the slow work."""
+    require_same_backbone(job, audit)
+    is_known = isinstance(embedder, Embedder) and job.sections.training.has_pictures
+    _require_same(
+        job, audit, embedder.identity if isinstance(embedder, Embedder) and is_known else None
+    )
+
+
+def require_trained(job: Job) -> None:
+    for method in job.methods:
+        if method.learns and not is_saved(method.folder):
+            raise InputError(
+                f"{job.workdir} holds no trained {method.name}; run `marn train` first"
+            )
+
+
+def _require_same(job: Job, audit: Audit, embedder: dict[str, Any] | None) -> None:
+    job.require_same_config()
+    for method in reversed(job.methods):
+        identity, record = (
+            _data_identity(job, method, audit, embedder),
+            workdirs.read_record(method.folder),
+        )
+        if job.experiment.embedder.precision == "auto":
+            identity.get("embedder", {}).pop("precision", None)
+        if record and record["config"]["data"]["path"] == job.experiment.data.path:
+            identity.pop("the fingerprint of its data", None)  # It was edited, and is scored again.
+        if method.learns:  # As release 0.1.0 recorded it.
+            identity["the data's fingerprint"] = audit.training.dataset.about["fingerprint"]
+        workdirs.require_same(method.folder, identity)
+
+
+def _data_identity(
+    job: Job, method: Method, audit: Audit, embedder: dict[str, Any] | None
+) -> dict[str, Any]:
+    own = audit.datasets[job.sections.own]
+    identity: dict[str, Any] = (
+        {"the fingerprint of its training data": audit.training.key}
+        if method.learns
+        else {
+            "the fingerprint of its data": content_key(
+                own, own.media, np.ones(len(own.media), bool)
+            )
+        }
+    )
+    if embedder:
+        identity["embedder"] = embedder_key(embedder) | {"precision": embedder.get("precision")}
+    return identity

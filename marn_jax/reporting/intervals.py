@@ -1,0 +1,66 @@
+"""95% intervals from a bootstrap's variance. docs/methods.md gives the method and its coverage."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+_ONE_PERSON = 1.01
+_PRIOR_FAILURES = 0.1  # Chosen in `benchmarks.coverage`.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None  # The ends of a 95% interval.
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a rate rests on."""
+
+    people: float  # As many people of equal weight as would be worth those that it has.
+    trials: float  # Likewise, of probes or pairs.
+    errors: float  # The false accepts or alarms that its threshold allows.
+
+
+def rate_interval(value: float, whole: np.ndarray, frozen: np.ndarray, on: Evidence) -> Estimate:
+    """Wilson's interval, for as many independent trials as would give the resamples' variance.
+
+    `whole` has the threshold set anew in each resample, and `frozen` has not.
+    """
+    if on.people < _ONE_PERSON:
+        return Estimate(value, 0.0, 1.0)
+    variance, binomial = _variance(whole, on), value * (1 - value)
+    # Failures gather in a few people, whom a sample may lack. So the fewer it has, the more a
+    # person's trials count as one; where nothing failed, that is all that there is to go by.
+    failures = on.people * binomial
+    shown = on.people * max(variance, binomial / on.trials)
+    trials = (failures + _PRIOR_FAILURES) / (shown + _PRIOR_FAILURES / on.people)
+    # Satterthwaite: the threshold's share of the variance rests on its few errors.
+    share = np.clip(1 - frozen.var() / max(whole.var(), 1e-30), 0, 1)
+    doubt = (1 - share) ** 2 / _freedom(on) + share**2 / (on.errors + 1)
+    pull = stdtrit(1 / max(doubt, 1 / _freedom(on)), 0.975) ** 2 / trials
+    centre = (value + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * binomial + pull**2 / 4) / (1 + pull)
+    return Estimate(value, max(min(centre - half, value), 0.0), min(max(centre + half, value), 1.0))
+
+
+def difference_interval(value: float, resampled: np.ndarray, on: Evidence) -> Estimate:
+    """Student's interval. Two rows that never differ still might, on half a person."""
+    if on.people < _ONE_PERSON:
+        return Estimate(value, -1.0, 1.0)
+    variance = _variance(resampled, on)
+    error = np.sqrt(variance) if variance > 1e-20 else 0.5 / on.people
+    half = stdtrit(_freedom(on), 0.975) * max(error, 0.5 / on.trials)
+    return Estimate(value, max(value - half, -1.0), min(value + half, 1.0))
+
+
+def _freedom(on: Evidence) -> float:
+    return max(on.people - 1, 1)
+
+
+def _variance(resampled: np.ndarray, on: Evidence) -> float:
+    """Exponential weights shrink the variance of a mean of n by (n - 1) / (n + 1)."""
+    return resampled.var() * (_freedom(on) + 2) / _freedom(on)
