@@ -1,6 +1,7 @@
-"""The default against the better average, on made-up data: `python -m benchmarks.few_people [SEED]`.
+"""The default against the better average, on made-up data: `python -m benchmarks.few_people`.
 
-Each case is a whole `marn run --config=features`. A lead is in points of rank-1 on its test people.
+Each case is a whole run of `--config=features`. A lead is in points of rank-1: on the run's own
+test people, who may be two, and on 400 more of the same kind. An argument is the data's seed.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from marn_jax.cli.main import main as marn
 PEOPLE = (6, 12, 45, 150, 500)
 SIZES = (32, 256, 2048)
 NOISES = ("even", "uneven", "junk")
-CLIPS, FRAMES = 4, 8
+CLIPS, FRAMES, MORE_PEOPLE = 4, 8, 400
 
 
 def made_up(people: int, size: int, noise: str, seed: int) -> dict[str, np.ndarray]:
@@ -41,27 +42,34 @@ def made_up(people: int, size: int, noise: str, seed: int) -> dict[str, np.ndarr
     }
 
 
-def lead(people: int, size: int, noise: str, seed: int) -> str:
+def leads(people: int, size: int, noise: str, seed: int) -> str:
+    arrays = made_up(people + MORE_PEOPLE, size, noise, seed)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        np.savez(f"{folder}/made_up.npz", **made_up(people, size, noise, seed))
+        own = arrays["subjects"] < people
+        for name, rows in (("own", own), ("more", ~own)):
+            np.savez(
+                f"{folder}/{name}",
+                features=arrays["features"][rows],
+                subjects=arrays["subjects"][rows],
+            )
         flags = [
             "--config=features",
-            f"--config.data.path={folder}/made_up.npz",
+            f"--config.data.path={folder}/own.npz",
             f"--workdir={folder}/w",
         ]
+        flags.append(f"--config.evaluate.also=features={folder}/more.npz")
         marn(["train", *flags])
         marn(["evaluate", *flags])
         methods = json.loads(Path(folder, "w/results.json").read_text())["methods"]
-    rank1 = {
-        name: 100 * each["protocols"]["clip_to_clip"]["rank1"] for name, each in methods.items()
-    }
-    own, kept = rank1.pop("marn_plus"), methods["marn_plus"]["runs"][0].get("fallback", "trained")
-    averages = "".join(f"{value:7.1f}" for value in rank1.values())
-    return f"{averages}{own:7.1f}{own - max(rank1.values()):+7.1f}  {kept}"
+    cells = ""
+    for protocol in ("clip_to_clip", "features/clip_to_clip"):
+        *averages, ours = (100 * each["protocols"][protocol]["rank1"] for each in methods.values())
+        cells += f"{max(averages):9.1f}{ours - max(averages):+7.1f}"
+    return f"{cells}  {methods['marn_plus']['runs'][0].get('fallback', 'trained')}"
 
 
 if __name__ == "__main__":
-    print("people  size  noise    unit    raw   ours   lead  kept")
+    print("people  size  noise   average   lead  average   lead  kept")
     for size, people, noise in itertools.product(SIZES, PEOPLE, NOISES):
-        found = lead(people, size, noise, int(sys.argv[1]) if sys.argv[1:] else 0)
+        found = leads(people, size, noise, int(sys.argv[1]) if sys.argv[1:] else 0)
         print(f"{people:6}{size:6}  {noise:6}{found}", flush=True)

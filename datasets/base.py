@@ -95,7 +95,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         self.key = cache_entries.key_of(self)
         self.folder = cache_folder() / "prepared" / self.key
         self._cut_media = CutMedia(self.folder / "crops")
-        cache_entries.discard_if_damaged(self.folder)
+        cache_entries.discard_if_damaged(self.folder, settings.reader == 1)
         super().__init__(
             data_dir=bucket_path("prepared", self.key) or self.folder, file_format="array_record"
         )
@@ -158,7 +158,6 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         with exclusive(self.folder):
             if not self.is_prepared():
                 self._pack(self._cut_all(range(len(self.listing))))
-                shutil.rmtree(self._cut_media.folder)
                 cache_entries.vouch_for(self.folder)
             shutil.rmtree(self._cut_media.folder, ignore_errors=True)
         return True
@@ -254,8 +253,10 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         """For the packs that have no hashes beside them: a bucket's, and release 0.1.0's."""
         try:
             yield
-        except (RuntimeError, FileNotFoundError, IndexError, ValueError) as error:
-            raise DamagedError(f"{self.data_dir} is damaged; delete it and run again") from error
+        except (RuntimeError, OSError, IndexError, ValueError) as error:
+            raise DamagedError(
+                f"cannot read {self.data_dir} ({str(error)[:60]}); if that lasts, delete it"
+            ) from error
 
     def _content(self, medium: Medium) -> str:
         """Alike for copies and links, in any dataset."""

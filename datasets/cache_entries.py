@@ -37,25 +37,30 @@ def marks_digests(marks: Marks | None) -> list[str] | None:
 
 
 def vouch_for(folder: Path) -> None:
-    """Records the hash of every file in a finished entry."""
-    parts = [path for path in folder.rglob("[!.]*") if path.is_file()]
+    """Records the hash of every file of a finished entry."""
+    parts = [
+        file for part in _packed(folder) for file in (part, *part.rglob("*")) if file.is_file()
+    ]
     digests = {str(p.relative_to(folder)): each for p, each in file_digests(parts, folder).items()}
     write_json(folder / "parts.json", {"format": FORMAT, "digests": digests})
 
 
-def discard_if_damaged(folder: Path) -> None:
-    if not (folder / "parts.json").exists():
-        return
-    with exclusive(folder):
-        if (folder / "parts.json").exists() and not _is_whole(folder):
-            for path in sorted(folder.glob("[!.]*"), key=lambda path: path.name == "parts.json"):
+def discard_if_damaged(folder: Path, is_first_release: bool) -> None:
+    """Media that are cut but not yet packed stay. Release 0.1.0 kept no hashes."""
+    if (folder / "parts.json").exists() or (_packed(folder) and not is_first_release):
+        with exclusive(folder):
+            for path in () if _is_whole(folder) else _packed(folder):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _packed(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("[!.]*") if path.name != "crops"]
 
 
 def _is_whole(folder: Path) -> bool:
     try:
         parts = read_json(folder / "parts.json", FORMAT, "digests")["digests"]
-    except DamagedError:
+    except (FileNotFoundError, DamagedError):
         return False
     expected = {folder / name: each for name, each in parts.items()}
     return file_digests(list(expected), folder) == expected

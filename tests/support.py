@@ -76,6 +76,33 @@ def refusal(*command):
     return stop.value.code
 
 
+def scored(workdir, fields, config="features"):
+    """The results of a run, without the time that its report takes."""
+    marn("train", config, workdir, fields)
+    return marn("evaluate", config, workdir, fields)
+
+
+def people_tested(workdir, protocol=0):
+    with np.load(Path(workdir) / "outcomes.npz") as outcomes:
+        return set(outcomes[f"{protocol}/subjects"].tolist())
+
+
+def noise_tree(root, people=4, seed=0, name="{person}/{take}.pgm"):
+    """Three tiny pictures of each person. All trees have the same sizes and times."""
+    for person, take in np.ndindex(people, 3):
+        path = root / name.format(person=f"p{person}", take=take)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"P5 4 4 255 " + np.random.default_rng([seed, person, take]).bytes(16))
+        os.utime(path, (0, 0))
+    return root
+
+
+def picture_fields(folder):
+    """For an average over `noise_tree`s."""
+    plain = {"data.cropped": True, "data.align": False, "model.name": "avg_pool", "baselines": ""}
+    return thumbnail_embedder(folder) | plain | {"report.resamples": 100}
+
+
 def store_of(data, embedder):
     from marn_jax.pipeline.job import job_of
     from marn_jax.pipeline.stages import run_stages

@@ -116,7 +116,7 @@ class Aggregator:
         if embedder != OWN_EMBEDDER and not has_its_axes(self.profile, frames):
             raise InputError(
                 f"this {self.name} is for embeddings from {embedder['name']!r}, and those in "
-                f"{name} look like another network's; drop pretrained to train an aggregator on them"
+                f"{name} look like another network's; drop pretrained to train on them"
             )
 
     def class_scores(self, templates: Sequence[Template]) -> np.ndarray:

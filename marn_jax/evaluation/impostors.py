@@ -48,7 +48,7 @@ class Impostors:
         by_person -= self.pairs * counts.sum() / self.total
         _, couples = np.unique(people[0] * len(self.pairs) + people[1], return_inverse=True)
         twice = np.sum(np.bincount(couples, counts) ** 2) / (by_person @ by_person + 1e-9)
-        return np.sqrt(max(1 - twice, 0.5))
+        return max(1 - float(twice), 0.5) ** 0.5
 
 
 class ImpostorCollector:

@@ -58,7 +58,7 @@ def identify(
         hits = [np.where(part.mated, part.hit_scores, np.nan) for part in parts]
         alarms = [np.where(part.mated, np.nan, part.best_other) for part in parts]
         open_set = np.array([hits, alarms])
-        fpirs = _RATES[min(1 / max(np.sum(~part.mated) for part in parts), 0.01) <= _RATES]
+        fpirs = _RATES[_RATES * min(np.sum(~part.mated) for part in parts) >= 1]
         tpirs = [
             metrics.share_above(
                 p.hit_scores[p.mated],

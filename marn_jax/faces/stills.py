@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from marn_jax.errors import InputError, UnreadableError
 from marn_jax.faces.formats import is_picture, require_size
@@ -69,11 +69,14 @@ def _opened(path: Path, encoded: bytes | None = None) -> Iterator[Image.Image]:
 
 
 def _upright_rgb(stored: Image.Image) -> np.ndarray:
-    image = ImageOps.exif_transpose(stored)
+    stored.load()  # A TIFF is turned as it loads.
+    # Pillow copies even where it changes nothing, and a copy may be half a gigabyte.
+    is_turned = stored.getexif().get(ExifTags.Base.Orientation, 1) != 1
+    image = ImageOps.exif_transpose(stored) if is_turned else stored
     # Pillow clips 16-bit grey to white instead of scaling it.
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:

@@ -10,6 +10,7 @@ from marn_jax.features.media import Media, group_rows
 from marn_jax.files import fingerprint
 from marn_jax.seen import Seen
 
+_ACCENTS = "[\u0300-\u036f]"  # Other marks are letters, as in Devanagari.
 _DISTINCTIVE = 5  # More patterns of clip lengths than this do not come about twice by chance.
 
 
@@ -81,10 +82,13 @@ def _name_hashes(media: Media, space: str | None) -> np.ndarray:
     """Of each medium's person, whatever the case, accents, punctuation or leading zeros."""
     hashes = []
     for subject in np.unique(media.subjects).tolist():
-        plain = unicodedata.normalize("NFKD", subject).casefold().removesuffix(".0")
-        parts = re.findall(r"[0-9]+|[^\W_]", plain)
-        name = "".join(f"{part.lstrip('0')}." if part.isdigit() else part for part in parts)
-        hashes.append(fingerprint([space, name] if all(map(str.isdigit, parts)) else name))
+        plain = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", subject).casefold())
+        if not any(map(str.isalpha, plain)):
+            hashes.append(fingerprint([space, plain.removesuffix(".0").lstrip("0")]))
+            continue
+        parts = re.findall(r"[0-9]+|.", plain)
+        kept = (part for part in parts if unicodedata.category(part[0])[0] in "LMN")
+        hashes.append(fingerprint("".join(f"{p.lstrip('0')}." if p.isdigit() else p for p in kept)))
     return np.array(hashes)[media.subject_ids]
 
 

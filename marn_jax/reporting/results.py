@@ -74,18 +74,20 @@ def write_results(workdir: Path, rows: dict[str, list[Result]]) -> None:
             | {"protocols": {name: outcome.metrics() for name, outcome in result.outcomes.items()}}
             for result in results
         ]
-        every: dict[str, dict[str, list[float]]] = {}
-        for run in runs:
-            for protocol, metrics in run["protocols"].items():
-                for name, value in metrics.items():
-                    every.setdefault(protocol, {}).setdefault(name, []).append(value)
         means = {
-            protocol: {name: float(np.mean(values)) for name, values in metrics.items()}
-            for protocol, metrics in every.items()
+            protocol: _means(
+                [run["protocols"][protocol] for run in runs if protocol in run["protocols"]]
+            )
+            for protocol in dict.fromkeys(name for run in runs for name in run["protocols"])
         }
         methods[label] = {"protocols": means, "runs": runs}
     whole = shared | {"notes": all_notes(rows), "methods": methods}
     write_json(workdir / "results.json", {"format": FORMAT} | whole)
+
+
+def _means(seeds: list[dict[str, float]]) -> dict[str, float]:
+    shared = [name for name in seeds[0] if all(name in seed for seed in seeds)]
+    return {name: float(np.mean([seed[name] for seed in seeds])) for name in shared}
 
 
 def all_notes(rows: dict[str, list[Result]]) -> list[str]:

@@ -181,3 +181,15 @@ def test_a_newer_format_is_refused(tmp_path):
     record.write_text(record.read_text().replace('"format": 1', '"format": 99'))
     with pytest.raises(InputError, match="upgrade"):
         load_aggregator(tmp_path)
+
+
+def test_rows_of_zeros_are_padding():
+    aggregator, frames = load_aggregator("sface"), np.random.default_rng(0).normal(size=(5, 128))
+    padded = np.zeros((3, 9, 128))
+    padded[0, [1, 2, 4, 5, 6]] = frames
+    found = aggregator.aggregate(padded)
+    np.testing.assert_allclose(found[0], aggregator.aggregate([frames])[0], atol=1e-6)
+    assert not found[1:].any()
+    weights = aggregator.attention(padded[0])
+    np.testing.assert_allclose(weights[padded[0].any(axis=1)], aggregator.attention(frames))
+    assert weights.sum() == pytest.approx(1)

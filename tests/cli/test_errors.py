@@ -38,7 +38,14 @@ ARRAYS = synthetic_arrays()
         ),
         ({"evaluate.protocols": "clip_to_stil"}, {}, "did you mean 'clip_to_still'"),
         ({}, {"features": ARRAYS["features"] * np.nan}, "NaN"),
-        ({}, {"features": ARRAYS["features"][None]}, "shape [frames, D]"),
+        ({}, {"features": ARRAYS["features"][None]}, "need 1 lengths"),
+        ({"model.name": "marn_plus", "model.modes": 8}, {}, "marn_plus has no model.modes"),
+        ({"model.hidden": 10**5}, {}, "parameters, and the limit is 1,073,741,824"),
+        ({"train.templates": 1000}, {}, "train.templates may be up to 64"),
+        ({"report.resamples": 10**9}, {}, "report.resamples may be up to 20,000"),
+        ({}, {"subjects": np.resize(["7", "007", "8"], 96)}, "'007' and '7' differ only"),
+        ({}, {"subjects": np.resize(["Al", "al", "Bo"], 96)}, "'Al' and 'al' differ only"),
+        ({}, {"subjects": np.resize(["A B", "A_B", "C"], 96)}, "differ only"),
         ({}, {"splits": np.resize(["train", "test"], 96)}, "subject '0' is in both train and test"),
         ({}, {"subjects": ARRAYS["subjects"] % 2}, "too few subjects"),
         ({}, {"subjects": ARRAYS["subjects"] % 5}, "too few subjects"),
@@ -51,7 +58,7 @@ def test_a_mistake_is_explained_and_leaves_the_workdir_free(tmp_path, fields, ar
 
 
 def test_a_workdir_refuses_another_config_or_other_data(tmp_path):
-    fields = QUICK | {"data.path": save_npz(tmp_path), "model.name": "avg_pool"}
+    fields = QUICK | {"data.path": save_npz(tmp_path), "model.name": "quality_pool"}
     marn("train", "features", tmp_path / "w", fields)
     message = refusal("train", "features", tmp_path / "w", fields | {"seed": 1})
     assert "seed is 0 there and 1 here; choose another --workdir" in message

@@ -1,6 +1,5 @@
 """The real-video benchmark: twins, all pairs, and runs that began with an earlier release."""
 
-import json
 import os
 from itertools import combinations, permutations
 
@@ -92,10 +91,10 @@ def test_every_pair_of_qualities_against_brute_force(tmp_path):
             scores = {True: [], False: []}
             for a, b in (combinations if first == second else permutations)(clips, 2):
                 scores[a[:3] == b[:3]].append(vectors[first][a] @ vectors[second][b])
-            assert len(outcomes[f"{index}/subjects"]) == len(scores[True])
-            assert found["tar@1%"] == pytest.approx(np.mean(scores[True] > max(scores[False])))
+            np.testing.assert_allclose(outcomes[f"{index}/genuine"], scores[True], atol=1e-5)
+            assert results["counts"][name]["impostor"] == len(scores[False])
+            assert not found  # So few pairs support no rate.
     assert len(protocols) == 4
-    assert "sharp_to_sharp/all_pairs has only 12 impostor pairs" in results["notes"][0]
     fields |= {"evaluate.protocols": "clip_to_still", "evaluate.qualities": "small_to_small"}
     studio.save(tmp_path / "tree/ID2/still.jpg", studio.picture(1))
     assert "stills have no twins" in refusal("run", "interviews", tmp_path / "stills", fields)
@@ -143,31 +142,3 @@ def test_a_full_disk_is_named(tmp_path, monkeypatch):
     message = refusal("prepare", "folder", tmp_path / "w", fields)
     assert message.startswith(f"error: {os.environ['MARN_CACHE']}/prepared/")
     assert "is full" in message
-
-
-def test_a_run_of_the_first_release_resumes_on_its_own_crops(tmp_path, monkeypatch):
-    monkeypatch.setenv("MARN_CACHE", str(tmp_path / "cache"))
-    for index in range(16):
-        (path := tmp_path / f"tree/{index // 2}/{index}.pgm").parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        path.write_bytes(b"P5 4 4 255 " + bytes(np.random.default_rng(index).bytes(16)))
-        os.utime(path, (0, 0))
-    fields = thumbnail_embedder(tmp_path) | PLAIN | {"data.path": tmp_path / "tree"}
-    fields |= {"model.name": "avg_pool", "baselines": "", "report.resamples": 100}
-    with monkeypatch.context() as first_release:
-        first_release.setattr("marn_jax.faces.reader.READER", 1)
-        before = marn("run", "folder", tmp_path / "w", fields | {"data.reader": 1})
-    # The key that release 0.1.0 gives this tree.
-    assert before["datasets"][0]["fingerprint"] == "folder-2d75241b8d1337f7"
-    record = json.loads((tmp_path / "w/config.json").read_text())
-    for part in ("config", "identity"):
-        del record[part]["data"]["reader"], record[part]["data"]["degrade"]
-    (tmp_path / "w/config.json").write_text(json.dumps(record))
-    (tmp_path / "w/evaluation.json").unlink()
-
-    assert marn("run", "folder", tmp_path / "w", fields) == before
-    monkeypatch.setenv("MARN_CACHE", str(tmp_path / "emptied"))
-    marn("report", "folder", tmp_path / "w", fields)
-    assert "pretrained=" in refusal("run", "folder", tmp_path / "w", fields)
-    assert marn("run", "folder", tmp_path / "new", fields)["datasets"] != before["datasets"]

@@ -16,6 +16,7 @@ from marn_jax.datasets.ms_celeb import read_clean_list
 from marn_jax.datasets.pasc import read_mask
 from marn_jax.datasets.recordio import read_record
 from marn_jax.datasets.ytf import read_splits
+from marn_jax.evaluation.outcome import load_outcomes
 from marn_jax.evaluation.scoring import verify
 from marn_jax.faces.align import template
 from marn_jax.faces.stills import encode_jpeg
@@ -39,8 +40,9 @@ def write(path, lines):
 def scored(studio, config, root, workdir, **more):
     results = marn("run", config, workdir, studio.fields | AVERAGE | {"data.path": root} | more)
     assert results["datasets"][0]["partial"]
-    [method] = results["methods"].values()
-    return method["protocols"]
+    # A miniature copy has too few trials for the rates that are reported, so they are read here.
+    outcomes = load_outcomes(workdir / "outcomes.npz")
+    return {name: {m: each.value(m) for m in each.decisions} for name, each in outcomes.items()}
 
 
 def best_tar(genuine, impostor, far):
@@ -102,7 +104,7 @@ def test_youtube_faces(studio, tmp_path, capsys):
     if studio.people:  # Frame 9 is the sharpest, and must come first.
         assert np.all(np.diff(unit(store.frames(0)) @ store.frames(0)[0]) < 0)
         results = marn("run", "ytf", tmp_path / "bundled", {"data.path": root})
-        assert "trained on people from LFW, who overlap those of ytf" in results["notes"][0]
+        assert results["counts"]["pairs"]["left_out"] == 0
         assert "96.24" in capsys.readouterr().out
 
     for name in ("splits.txt", "splits_corrected.txt"):
@@ -490,7 +492,7 @@ def test_wildest_faces(studio, tmp_path):
     for person, (video, split) in itertools.product(
         range(3), enumerate(("train", "validation", "test"))
     ):
-        write_video(tmp_path / f"{person}{video}.mp4", studio.frames(person, video, 3))
+        write_video(tmp_path / f"{person}{video}.mp4", studio.frames(person, video, 3 + video))
         rows += [
             f'{person}{video}.mp4,{n},"{CORNERED}",p{person},shot{video}{min(n, 1)},'
             f"v{person}{video},{split}"

@@ -2,6 +2,7 @@ import csv
 import inspect
 import json
 import os
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -90,6 +91,8 @@ def test_shards_and_interruptions_give_the_same_store_and_an_edit_a_new_one(
     np.testing.assert_array_equal(studio.store("folder", tree).features, whole.features)
     assert len(calls) == len(set(calls)) == 12
     os.utime(tree / "Zoë 0/walk.mp4", (0, 0))
+    assert studio.store("folder", tree).provenance == whole.provenance
+    studio.save(tree / "Zoë 0/still.JPG", studio.picture(5))
     assert studio.store("folder", tree).provenance != whole.provenance
 
 
@@ -108,7 +111,7 @@ def test_chokepoints_cameras_never_pair(studio, tmp_path):
     )
     assert results["datasets"][0]["frames"] == 24
     with np.load(tmp_path / "w/outcomes.npz") as outcomes:
-        assert len(outcomes["0/subjects"]) == 2  # Only the second walk of each of two test people.
+        assert len(outcomes["0/subjects"]) == 4  # Only the second walk of each person.
 
 
 def test_patterns_group_frames_in_order_of_number(tmp_path):
@@ -171,13 +174,27 @@ def test_a_manifests_rows_join_into_clips(tmp_path):
     )
 
 
+def test_plural_headers_are_ours_and_other_columns_stay_breakdowns(tmp_path):
+    (tmp_path / "m.csv").write_text(
+        "Paths,Subjects,Splits,by_bbox,camera,score\na.png,x,val,1,2,3\n"
+    )
+    [medium] = read_manifest(tmp_path / "m.csv")
+    assert (medium.split, list(medium.columns)) == ("validation", ["by_bbox", "camera", "score"])
+    with pytest.raises(InputError, match="'splits' looks like 'split'"):
+        by_pattern(tmp_path, [Path("test/x.jpg")], "{splits}/{subject}.jpg")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("path,who\na.png,x", "header line with the columns path, subject"),
         ("path,subject\na.png,", "line 2: subject is empty"),
         ("path,subject\na.png,x\na.png,x", "line 3: a.png is listed twice"),
-        ("path,subject\na.png,Ann\nb.png,ann", "differ only in case"),
+        ("path,subject,bbox\na.png,x,1 2 3 4", "'bbox' looks like 'box'"),
+        ("path,subject,x1,y1,x2,y2\na.png,x,1,2,3,4", "not two corners"),
+        ("path,subject,set\na.png,x,Train", "'set' looks like 'split'"),
+        ("path,subject,Frame No\nv.mp4,x,3", "looks like 'frame'"),
+        ("path,subject,sorce\na.png,x,3", "or by_sorce to break results down"),
         ("path,subject,box\na.png,x,1 2 3", "box must be 4 numbers"),
         ("path,subject,box\na.png,x,1,2,3,4", "put quotes"),
         ("path;subject;x;y;w;h\na.png;x;1,234;1;1;1", "a thousand or a decimal"),

@@ -173,3 +173,31 @@ def test_sface_matches_onnx_runtime(photographs, precision, least):
     )
     assert np.vecdot(unit(ours), unit(theirs)).min() >= least
     np.testing.assert_allclose(*np.linalg.norm([ours, theirs], axis=2), rtol=0.01)
+
+
+def test_a_graph_that_scales_its_own_pixels_gets_them_unscaled(reported):
+    crops = np.random.default_rng(0).integers(0, 256, (2, 112, 112, 3), np.uint8)
+    own, plain = (
+        load_embedder(reported / name, "insightface", "float32").embed(crops)
+        for name in ("scales_itself.onnx", "scales_itself.plain.onnx")
+    )
+    assert np.vecdot(unit(own), unit(plain)).min() > 0.9999
+
+
+@pytest.mark.parametrize(
+    ("steps", "scales"),
+    [
+        ([("Div", [255])], True),
+        ([("Sub", [123, 117, 104])], True),
+        ([("Mul", [1 / 127.5] * 3), ("Add", [-1])], True),
+        ([("Mul", [2]), ("Sub", [1])], False),
+        ([("Add", [1]), ("Mul", [127.5])], False),
+    ],
+)
+def test_scaling_is_told_from_the_first_nodes(tmp_path, steps, scales):
+    names = ["x", *(f"after{i}" for i in range(len(steps)))]
+    nodes = [make_node(op, [names[i], f"by{i}"], [names[i + 1]]) for i, (op, _) in enumerate(steps)]
+    nodes.append(make_node("Flatten", [names[-1]], ["y"]))
+    weights = {f"by{i}": np.float32(by).reshape(1, -1, 1, 1) for i, (_, by) in enumerate(steps)}
+    embedder = load_embedder(onnx_model(tmp_path / "m.onnx", nodes, weights), "insightface")
+    assert embedder.identity["preprocessing"]["scale"] == (1 if scales else 127.5)

@@ -117,3 +117,18 @@ def test_bob_measure_identification(bob):
         found = search(table, np.where(mated, 0, 5), [0, 1])
         assert share_above(found.hit_scores[mated], 0.5) == pytest.approx(tpir)
         assert share_above(found.best_other[~mated], 0.5) == pytest.approx(fpir)
+
+
+@pytest.mark.parametrize(
+    "labels", [(1, -1), (1.0, 0.0), ("1", "0"), ("1", "-1"), ("True", "False")]
+)
+def test_pairs_may_be_labelled_in_any_usual_way(labels, reported):
+    with np.load(reported / "pair_labels.npz") as given:
+        found = metrics.ten_fold_accuracy(given["scores"], np.where(given["truth"], *labels))
+    assert found.mean() == pytest.approx(0.842, abs=5e-4)
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (0, -1), (1, 1), ("same", "other"), (0.9, 0.1)])
+def test_other_labels_are_refused(labels):
+    with pytest.raises(InputError, match="same must hold"):
+        metrics.ten_fold_accuracy(np.arange(20), np.resize(labels, 20))

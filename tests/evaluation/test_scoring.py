@@ -6,6 +6,7 @@ import pytest
 from marn_jax import metrics
 from marn_jax.evaluation import scoring
 from marn_jax.evaluation.outcome import load_outcomes, save_outcomes
+from marn_jax.evaluation.resampling import resample
 from marn_jax.features.media import Media
 from marn_jax.features.protocols import (
     AllPairs,
@@ -65,11 +66,30 @@ def test_weights_act_as_repeated_probes_and_survive_saving(tmp_path):
         tmp_path / "o.npz",
         {"a/b": scoring.identify(SEARCH, MEDIA, VECTORS[PEOPLE:], VECTORS[:PEOPLE])},
     )
-    counts = np.random.default_rng(1).integers(0, 4, PROBES)
-    measured = load_outcomes(tmp_path / "o.npz")["a/b"].measure(counts[None])
-    expected = by_the_public_metrics(np.repeat(np.arange(PROBES), counts))
+    outcome, weights = (
+        load_outcomes(tmp_path / "o.npz")["a/b"],
+        np.random.default_rng(1).integers(0, 4, PEOPLE),
+    )
+    repeats = weights[np.searchsorted(outcome.people, outcome.subjects)]
+    expected = by_the_public_metrics(np.repeat(np.arange(PROBES), repeats))
     for name in ("rank1", "tpir@10%"):
-        assert measured[name][0] == pytest.approx(expected[name])
+        [found] = resample(outcome, name, weights[None], [1.0])
+        assert found.whole[0] == pytest.approx(expected[name])
+
+
+def test_thinned_impostors_keep_their_people_and_their_threshold(monkeypatch):
+    monkeypatch.setattr(scoring, "_SCORES_A_BLOCK", 1000)
+    monkeypatch.setattr("marn_jax.evaluation.impostors._SCORES_PER_OCTAVE", 64)
+    found = scoring.verify_all(AllPairs(Templates.of(range(len(NAMES)), True)), MEDIA, VECTORS)
+    table, kept = VECTORS @ VECTORS.T, found.impostors
+    assert len(kept.scores) < kept.multiplicities.sum() / 2
+    for score, people in zip(kept.scores, found.people[kept.people.T], strict=True):
+        sides = (MEDIA.subjects == person for person in people)
+        assert np.abs(table[np.ix_(*sides)] - score).min() < 1e-9
+    impostors = table[np.triu(SUBJECTS[:, None] != SUBJECTS)]
+    [threshold] = kept.thresholds(0.01, np.ones((1, PEOPLE)))
+    assert np.mean(impostors > threshold) == pytest.approx(0.01, rel=0.02)
+    assert found.counts["impostor"] == len(impostors)
 
 
 def test_an_empty_probe_stays_and_misses_even_when_all_else_is_negative():

@@ -21,7 +21,7 @@ COUNT = len(ARRAYS["lengths"])
 )
 def test_every_template_reads_back(tmp_path_factory, templates, dtype):
     lengths, subjects = zip(*[(1, "x"), *templates], strict=True)
-    frames = [np.full((length, 3), row, dtype) for row, length in enumerate(lengths)]
+    frames = [np.full((length, 3), row + 1, dtype) for row, length in enumerate(lengths)]
     arrays = {
         "features": np.concatenate(frames),
         "lengths": lengths,
@@ -52,6 +52,23 @@ def test_every_template_reads_back(tmp_path_factory, templates, dtype):
 def test_a_bad_file_is_named_with_its_fault(tmp_path, change, message):
     with pytest.raises(InputError, match=f"mine.npz.*{message}"):
         read_npz(save_npz(tmp_path, **change))
+
+
+@pytest.mark.parametrize("layout", ["rows", "array", "array and lengths"])
+def test_padding_is_dropped(tmp_path, layout):
+    lengths, clean = ARRAYS["lengths"] * (np.arange(COUNT) != 5), read_npz(save_npz(tmp_path))
+    padded = np.full((COUNT, 32, 16), np.nan if "lengths" in layout else 0, np.float32)
+    for row, length in enumerate(lengths):
+        first = 0 if "lengths" in layout else row % 3
+        padded[row, first : first + length] = clean.frames(row)[:length]
+    arrays = {
+        "rows": {"features": padded.reshape(-1, 16), "lengths": np.full(COUNT, 32)},
+        "array": {"features": padded},
+        "array and lengths": {"features": padded, "lengths": lengths},
+    }[layout]
+    store = read_npz(save_npz(tmp_path, arrays, subjects=ARRAYS["subjects"]))
+    for row, length in enumerate(lengths):
+        np.testing.assert_array_equal(store.frames(row), clean.frames(row)[:length])
 
 
 def test_a_cut_file_is_refused(tmp_path):

@@ -29,6 +29,18 @@ def test_shares_written_in_any_order_make_the_whole(tmp_path_factory, lengths, s
     assert not writer.missing()
 
 
+@pytest.mark.parametrize("loss", ["deleted", "zeroed"])
+def test_blocks_lost_from_an_unfinished_store_are_written_again(tmp_path, loss):
+    writer, path = StoreWriter(tmp_path, media_of([5000]), {}), tmp_path / "features.f16"
+    first, second, third = writer.missing()
+    for frames in (first, second):
+        writer.write(frames, np.ones((len(frames), 4)))
+    path.unlink() if loss == "deleted" else path.write_bytes(bytes(99) + path.read_bytes()[99:])
+    writer.write(third, np.ones((len(third), 4)))
+    assert not writer.seal()
+    assert writer.missing() == ([first, second] if loss == "deleted" else [first])
+
+
 def test_overflow_truncation_and_newer_formats_are_refused(tmp_path):
     writer = StoreWriter(tmp_path, media_of([2]), {})
     with pytest.raises(InputError, match="float16"):
@@ -36,7 +48,7 @@ def test_overflow_truncation_and_newer_formats_are_refused(tmp_path):
     writer.write(range(2), np.ones((2, 4)))
     writer.seal()
     (tmp_path / "features.f16").write_bytes(b"short")
-    with pytest.raises(InputError, match="wrong size"):
+    with pytest.raises(InputError, match="missing or damaged"):
         open_store(tmp_path)
     (tmp_path / "store.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="upgrade"):

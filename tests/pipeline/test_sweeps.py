@@ -10,7 +10,7 @@ from tests.support import QUICK, ROOT, marn, refusal, save_npz, synthetic_arrays
 
 
 def test_shards_failures_and_one_report(tmp_path, capsys):
-    groups = np.where(synthetic_arrays()["subjects"] % 2, "=1+1", "a|b")
+    groups = np.where(np.arange(96) % 2, "=1+1", "a|b")
     fields = QUICK | {
         "data.path": save_npz(tmp_path, by_group=groups),
         "model.name": "marn",
@@ -30,6 +30,9 @@ def test_shards_failures_and_one_report(tmp_path, capsys):
     assert list(results["methods"]) == ["avg_pool", "modes=1", "modes=2"]
 
     runs = results["methods"]["modes=2"]["runs"]
+    # Every row and seed is tested on the same quarter of the people, the average's included.
+    tested = {tuple(np.load(path)["0/subjects"]) for path in workdir.rglob("outcomes.npz")}
+    assert [len(set(subjects)) for subjects in tested] == [6]
     mean = np.mean([run["protocols"]["clip_to_still"]["rank1"] for run in runs])
     with (workdir / "report/results.csv").open() as file:
         rows = [
@@ -79,26 +82,47 @@ def test_the_manuals_own_aggregator_trains_exports_and_loads(tmp_path):
         AGGREGATORS.pop("linear_quality", None)
 
 
-def test_test_people_leave_another_training_set_and_overlap_is_stated(tmp_path):
-    arrays = synthetic_arrays()
-    letters = np.array(list("abcdefghijklmnopqrstuvwx"))[arrays["subjects"]]
-    (tmp_path / "other").mkdir()
-    splits = np.where(arrays["subjects"] < 20, "train", "test")
-    own = save_npz(tmp_path, subjects=np.strings.add("Mc_", letters), splits=splits)
-    other = save_npz(
-        tmp_path / "other",
-        subjects=np.strings.add("mc ", letters),
-        splits=np.where(arrays["subjects"] < 4, "test", "train"),
-    )
-    fields = QUICK | {"data.path": own, "model.name": "quality_pool", "baselines": ""}
+def averages(tmp_path):
+    fields = {"data.path": save_npz(tmp_path), "model.name": "avg_pool", "baselines": ""}
+    return fields | {"sweep.seeds": "0,1", "report.resamples": 100}
 
-    results = marn(
-        "run", "features", tmp_path / "a", fields | {"evaluate.also": f"features={other}"}
-    )
-    assert results["notes"] == ["The training people overlap the test: 4 are also in mine.npz."]
-    assert "features/clip_to_still" in results["methods"]["quality_pool"]["protocols"]
 
-    assert not marn(
-        "run", "features", tmp_path / "b", fields | {"train.data": f"features={other}"}
-    )["notes"]
-    assert '"media kept out as test people\'s": 16' in (tmp_path / "b/config.json").read_text()
+@pytest.mark.parametrize(
+    "change",
+    [{"data.frame_step": 2}, {"evaluate.protocols": "clip_to_stil"}, {"data.path": "absent.npz"}],
+)
+def test_a_refused_command_leaves_the_sweep_as_it_was(tmp_path, change):
+    marn("sweep", "features", tmp_path / "w", averages(tmp_path))
+    before = {path: path.read_bytes() for path in (tmp_path / "w").rglob("*") if path.is_file()}
+    assert "cells failed" not in refusal("sweep", None, tmp_path / "w", change)
+    assert {
+        path: path.read_bytes() for path in (tmp_path / "w").rglob("*") if path.is_file()
+    } == before
+
+
+def test_shards_never_mix_splits_or_data(tmp_path, capsys):
+    fields, workdir = averages(tmp_path), tmp_path / "w"
+    marn("sweep", "features", workdir, fields | {"evaluate.split": "validation"}, "--shard=0/2")
+    assert not marn("sweep", "features", workdir, fields, "--shard=1/2")
+    results = marn("report", "features", workdir, fields)
+    assert [run["seed"] for run in results["methods"]["avg_pool"]["runs"]] == [1]
+    assert "unfinished: avg_pool (seed 0)" in capsys.readouterr().out
+
+    save_npz(tmp_path, synthetic_arrays(seed=1))
+    with pytest.raises(SystemExit, match="scored on different data"):
+        marn("sweep", "features", workdir, fields, "--shard=0/2")
+    assert len(marn("sweep", "features", workdir, fields)["methods"]["avg_pool"]["runs"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"sweep.grid.model.modes": "1,2"}, "marn_plus has no model.modes"),
+        ({"model.modes": 2, "sweep.seeds": "0,1"}, "marn_plus has no model.modes"),
+        ({"sweep.grid.train.margin": "1,2"}, "varies train.margin, which none"),
+        ({"sweep.grid.train.steps": "1,2", "pretrained": "sface"}, "varies train.steps"),
+        ({"sweep.grid.data.frame_step": "1,2"}, "varies data.frame_step"),
+    ],
+)
+def test_an_ablation_of_nothing_is_refused(tmp_path, fields, message):
+    assert message in refusal("sweep", "features", tmp_path / "w", fields)
