@@ -16,7 +16,6 @@ from marn_jax.settings import Experiment
 
 if TYPE_CHECKING:
     from marn_jax.pipeline.job import Job
-    from marn_jax.pipeline.stages import Command, Embedded
 
 __all__ = ["COMMANDS", "Invocation", "bundled_configs"]
 
@@ -103,48 +102,50 @@ def set_up_jax() -> None:
 def run(call: Invocation) -> None:
     """Every stage that is not done yet (the default)."""
     experiment, workdir = call.experiment()
-    from marn_jax.pipeline import job, sweeps
+    from marn_jax.pipeline import job, stages, sweeps
 
     if sweeps.is_sweep(experiment):
         sweeps.run_sweep(experiment, workdir, call.shard())
     else:
-        _run_to("run", job.job_of(experiment, workdir))
+        stages.run_stages(job.job_of(experiment, workdir), "report")
 
 
 def prepare(call: Invocation) -> None:
     """Decode, detect and align a dataset."""
-    _run_to("prepare", call.job(), call.shard())
+    job = call.job()
+    from marn_jax.pipeline.stages import prepare_only
+
+    prepare_only(job, call.shard())
 
 
 def embed(call: Invocation) -> None:
     """Turn the prepared crops into a feature store."""
-    embedded = _run_to("embed", call.job(), call.shard())
+    job = call.job()
     from marn_jax.devices import is_leader
     from marn_jax.features.store import dataset_label
+    from marn_jax.pipeline.stages import run_stages
 
-    for store in embedded.stores.values() if embedded and is_leader() else ():
+    for store in run_stages(job, "embed", call.shard()).stores.values():
         label, (frames, size) = dataset_label(store.provenance["dataset"]), store.features.shape
-        print(f"{label}: {frames:,} features of {size} values")
+        if is_leader():
+            print(f"{label}: {frames:,} features of {size} values")
 
 
 def train(call: Invocation) -> None:
     """Train the aggregator and its baselines."""
-    _run_to("train", call.job())
+    job = call.job()
+    from marn_jax.pipeline.stages import run_stages
+
+    run_stages(job, "train")
 
 
 def evaluate(call: Invocation) -> None:
     """Score the protocols and write results.json."""
-    _run_to("evaluate", call.job())
+    job = call.job()
+    from marn_jax.pipeline import evaluation, stages, training
 
-
-def _run_to(
-    command: "Command", job: "Job", shard: tuple[int, int] | None = None
-) -> "Embedded | None":
-    from marn_jax.pipeline.stages import run_stages
-
-    if command in ("train", "evaluate", "run"):
-        job.require_same_config()  # At once, before any data is read.
-    return run_stages(job, command, shard)
+    training.require_trained(job)
+    evaluation.draw_examples(job, *stages.run_stages(job, "evaluate"))
 
 
 def report(call: Invocation) -> None:
@@ -229,10 +230,10 @@ def pack(call: Invocation) -> None:
     job = call.job()
     from marn_jax.features.media import with_splits
     from marn_jax.features.pack import write_pack
+    from marn_jax.pipeline.stages import run_stages
 
-    embedded, data = _run_to("embed", job), job.sections.own
-    assert embedded
-    store = embedded.stores[data]
+    data = job.sections.own
+    store = run_stages(job, "embed").stores[data]
     media = with_splits(store.media, data.split_seed or 0, data.closed_set)
     write_pack(replace(store, media=media), job.workdir / "pack.npz")
     print(f"wrote {job.workdir / 'pack.npz'}")

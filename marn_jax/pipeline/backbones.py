@@ -1,12 +1,14 @@
 """An experiment's embedder: loaded, or first trained into its workdir."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marn_jax.devices import is_leader, shared_folder
 from marn_jax.embedders.backbone import Backbone
 from marn_jax.embedders.convolution import resolve_precision
 from marn_jax.embedders.embedder import Embedder, load_backbone, load_embedder, weights_sha256
+from marn_jax.embedders.preprocessing import preset_named
 from marn_jax.errors import DamagedError, InputError
 from marn_jax.features.protocols import Verification
 from marn_jax.features.store import FeatureStore
@@ -56,12 +58,10 @@ def backbone_identity(job: Job, audit: Audit) -> dict[str, Any]:
     assert audit.backbone and job.sections.backbone
     experiment, settings = job.experiment, asdict(job.experiment.backbone)
     del settings["data"], settings["monitor"], settings["checkpoint_every"]
-    start = experiment.backbone.fine_tune and {
-        "weights' hash": weights_sha256(experiment.embedder.name),
-        "preprocessing": asdict(
-            load_backbone(experiment.embedder.name, experiment.embedder.preset).preprocessing
-        ),
-    }
+    name, preset, start = experiment.embedder.name, experiment.embedder.preset, {}
+    if experiment.backbone.fine_tune:
+        preprocessing = asdict(preset_named(preset, Path(name))) if preset else {}
+        start = {"weights' hash": weights_sha256(name), **preprocessing}
     return {
         "seed": experiment.seed,
         "backbone": settings,

@@ -9,49 +9,47 @@ from marn_jax.pipeline.backbones import open_embedder, train_embedder
 from marn_jax.pipeline.data import Memo, Shard, embed, list_datasets, prepare
 from marn_jax.pipeline.evaluation import draw_examples, evaluate, report
 from marn_jax.pipeline.job import Job
-from marn_jax.pipeline.training import require_same_data, require_trained, train
+from marn_jax.pipeline.training import require_same_data, train
 from marn_jax.settings import DataSettings
 
-Command = Literal["prepare", "embed", "train", "evaluate", "run", "check", "cell"]
+Stage = Literal["audit", "embed", "train", "evaluate", "report"]
 
 
-class Embedded(NamedTuple):
+class Inputs(NamedTuple):
     audit: Audit
     stores: dict[DataSettings, FeatureStore]
 
 
 def run_stages(
-    job: Job, command: Command, shard: Shard | None = None, memo: Memo | None = None
-) -> Embedded | None:
-    """Goes as far as `command` asks. A sweep's cells share a `memo` of what they have read.
-
-    A sweep first has each cell "check" that it can run, and then runs it as a "cell": with no
-    report of its own.
-    """
+    job: Job, last: Stage, shard: Shard | None = None, memo: Memo | None = None
+) -> Inputs:
+    """Runs as far as `last`. A sweep's cells share a `memo` of what they have read."""
     memo = memo or Memo()
+    if last != "embed":
+        job.require_same_config()
     embedder = open_embedder(job, memo)
     listings = list_datasets(job, embedder, memo)
-    if command == "prepare":
-        prepare(job, listings, None, memo, shard)
-        return None
     datasets = prepare(job, listings, embedder, memo)
     audit = audit_data(job, datasets, embedder)
-    trials = {} if command in ("embed", "train") else plan_trials(job, audit)
-    if command != "embed":
+    # What cannot be scored, or does not belong in this workdir, says so before the slow work.
+    trials = {} if last in ("embed", "train") else plan_trials(job, audit)
+    if last != "embed":
         require_same_data(job, audit, embedder)
-    if command == "evaluate":
-        require_trained(job)
-    if command == "check":
-        return None
+    if last == "audit":
+        return Inputs(audit, {})
     embedder = train_embedder(job, audit, embedder, memo)
     stores = embed(job, datasets, embedder, memo, shard)
-    if command == "embed":
-        return Embedded(audit, stores)
-    train(job, audit, stores)
-    if command != "train":
+    if last != "embed":
+        train(job, audit, stores)
+    if last in ("evaluate", "report"):
         evaluate(job, audit, trials, stores)
-    if command in ("evaluate", "run"):
+    if last == "report":
         draw_examples(job, audit, stores)
-    if command == "run":
         report(job)
-    return None
+    return Inputs(audit, stores)
+
+
+def prepare_only(job: Job, shard: Shard | None = None) -> None:
+    """Cuts the crops, even of a dataset whose features are in the cache."""
+    memo = Memo()
+    prepare(job, list_datasets(job, open_embedder(job, memo), memo), None, memo, shard)

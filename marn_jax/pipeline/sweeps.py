@@ -32,7 +32,7 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
     cells, memo = _checked_cells(experiment, workdir), Memo()
     mine = cells[shard[0] :: shard[1]] if shard else cells
     for cell in mine:  # A command that is refused is one error, and changes nothing.
-        run_stages(cell.job, "check", memo=memo)
+        run_stages(cell.job, "audit", memo=memo)
     with shared_folder(workdir):
         workdirs.record(workdir, experiment, {})
     if is_bound_by_launches():
@@ -43,7 +43,7 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
             f"[{number}/{len(mine)}] {cell.label}, seed {cell.job.experiment.seed}", file=sys.stderr
         )
         try:
-            run_stages(cell.job, "cell", memo=memo)
+            run_stages(cell.job, "evaluate", memo=memo)
             cell.error_path.unlink(missing_ok=True)
         except workdirs.WorkdirConflict:
             raise
@@ -98,9 +98,8 @@ def _train_seeds_together(cells: list[Cell], memo: Memo) -> None:
                 with ExitStack() as stack:
                     tasks: dict[Path, AggregatorTraining] = {}
                     for job in jobs[start : start + _SEEDS_AT_ONCE]:
-                        embedded = run_stages(job, "embed", memo=memo)
-                        assert embedded
-                        waiting = stack.enter_context(claim(job, *embedded))
+                        inputs = run_stages(job, "embed", memo=memo)
+                        waiting = stack.enter_context(claim(job, *inputs))
                         tasks |= {
                             m.folder: task for m, task in waiting.items() if task and task.learns
                         }

@@ -87,6 +87,7 @@ def require_same_data(job: Job, audit: Audit, embedder: AnyEmbedder) -> None:
 
 
 def require_trained(job: Job) -> None:
+    job.require_same_config()
     for method in job.methods:
         if method.learns and not is_saved(method.folder):
             raise InputError(
