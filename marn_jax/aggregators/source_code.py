@@ -5,12 +5,15 @@ Comments, layout and the rest of the file are left out, so that editing a config
 
 import ast
 import dataclasses
+import dis
 import hashlib
+import importlib
 import inspect
 import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -85,7 +88,13 @@ class _Walk:
         names = frozenset(name for code in codes for name in code.co_names)
         closed = [cell.cell_contents for cell in function.__closure__ or ()]
         used = [function.__globals__[name] for name in sorted(names & function.__globals__.keys())]
-        for value in (*used, *closed, function.__defaults__, function.__kwdefaults__):
+        for value in (
+            *used,
+            *closed,
+            *_imported(codes),
+            function.__defaults__,
+            function.__kwdefaults__,
+        ):
             yield from self.describe(value, names)
 
     def _is_own(self, module: str | None) -> bool:
@@ -98,6 +107,14 @@ class _Walk:
 def _is_written(member: Any) -> bool:
     """Whether a special method is the author's, and not one that a dataclass or Flax has added."""
     return callable(member) and getattr(member, "__name__", "") in ("__call__", "__post_init__")
+
+
+def _imported(codes: list[CodeType]) -> Iterator[ModuleType]:
+    """The modules that are imported inside a function."""
+    for step in (step for code in codes for step in dis.get_instructions(code)):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError, ValueError):  # It may be optional, or relative.
+                yield importlib.import_module(step.argval)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -42,9 +42,9 @@ class Invocation:
             self._join_hosts()
         from marn_jax.pipeline.cells import methods_named
         from marn_jax.pipeline.first_release import as_begun
-        from marn_jax.pipeline.methods import with_its_model
+        from marn_jax.pipeline.methods import with_its_model, with_kept_weights
 
-        experiment = as_begun(experiment, workdir)
+        experiment = with_kept_weights(as_begun(experiment, workdir), workdir)
         return with_its_model(experiment, self.overrides, methods_named(experiment.sweep)), workdir
 
     def _join_hosts(self) -> None:
@@ -214,14 +214,15 @@ def export(call: Invocation) -> None:
         raise InputError(
             "export takes a trained workdir and a folder: marn export --workdir=W FOLDER"
         )
-    from marn_jax.aggregators.saved import is_saved, load_aggregator, save_aggregator
+    from marn_jax.aggregators.saved import is_saved, save_aggregator
+    from marn_jax.pipeline.methods import load_pretrained
 
     folder = Path(call.operands[0]).expanduser()
     if is_saved(folder):
         raise InputError(
             f"{folder} already holds an aggregator; choose another folder, or delete it"
         )
-    save_aggregator(load_aggregator(Path(call.flags.workdir)), folder)
+    save_aggregator(load_pretrained(Path(call.flags.workdir)).aggregator, folder)
     print(f"wrote {folder}; load it with marn_jax.load_aggregator")
 
 

@@ -160,6 +160,10 @@ def _media(arrays: dict[str, np.ndarray], frames: int) -> Media:
     for key, values in (("subjects", subjects), ("sources", sources)):
         if (blank := np.isin(values, ("", "nan"))).any():
             raise InputError(f"{key} is blank for template {blank.argmax()}; give each a value")
+    if np.sum(np.strings.startswith(np.unique(subjects), "-")) == 1 and "-1" in subjects:
+        raise InputError(
+            "subject -1 would be one person; remove those templates, or give each an id"
+        )
     return Media(
         names=names,
         lengths=lengths,

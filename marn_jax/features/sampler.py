@@ -138,8 +138,8 @@ def training_people(store: FeatureStore) -> list[np.ndarray]:
     names, classes = np.unique(media.subjects[rows], return_inverse=True)
     if len(names) < 2:
         raise InputError(
-            f"too few subjects: {len(names)} to train on; bring at least 6 in all, "
-            "so that training, validation and test get two each"
+            f"too few subjects: {len(names)} to train on; training, validation and test need two "
+            "each, so check the splits or bring more, or set pretrained to train nothing"
         )
     return [rows[group] for group in group_rows(classes)]
 

@@ -8,7 +8,6 @@ import re
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
-from pathlib import Path
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from marn_jax.features.media import Media, with_splits
 from marn_jax.files import fingerprint
 from marn_jax.pipeline import people
 from marn_jax.pipeline.data import AnyEmbedder, Dataset
-from marn_jax.pipeline.first_release import presumed_seen
 from marn_jax.pipeline.job import Job
+from marn_jax.pipeline.unrecorded import embedder_origin, is_unrecorded, origin_of, presumed_seen
 from marn_jax.seen import Seen
 from marn_jax.settings import DataSettings
 
@@ -124,19 +123,13 @@ def _tested_people(
 
 
 def _loaded_seen(job: Job, dataset: Dataset, embedder: AnyEmbedder) -> list[Seen]:
-    weights: list[tuple[Seen | None, Path, str | None]] = [
-        (each.aggregator.seen, each.folder, each.aggregator.about["dataset"])
-        for each in job.rivals.loaded
-        if each.aggregator.variables
-    ]
-    if embedder:
-        source = Path(job.experiment.embedder.name).expanduser()
-        folder = source if (source / "embedder.json").is_file() else source / "embedder"
-        weights.append((embedder.seen, folder, None))
-    name = dataset.about["name"]
-    return [
-        seen or presumed_seen(folder, trained_on, job.experiment, name, dataset.media)
-        for seen, folder, trained_on in weights
+    loaded = [each.aggregator for each in job.rivals.loaded]
+    seen = [each.seen for each in (*loaded, embedder) if each and each.seen]
+    origins = [origin_of(each) for each in loaded if is_unrecorded(each)]
+    if embedder and not embedder.seen and (origin := embedder_origin(job.experiment.embedder.name)):
+        origins.append(origin)
+    return seen + [
+        presumed_seen(each, job.experiment, dataset.about, dataset.media) for each in origins
     ]
 
 
@@ -155,16 +148,16 @@ def _test_set(
     counted = (
         (
             len(np.unique(media.subject_ids[seen])),
-            "people are left out, as a method has met them in training",
+            "people left out, as a method has met them in training",
         ),
-        (copies.sum(), "media are left out, as they repeat another or one that was trained on"),
+        (copies.sum(), "media left out, as repeats of another or of one that was trained on"),
         (
             len(np.unique(media.subject_ids[doubtful])),
-            "people have the same bare number as someone who was trained on, and are taken to be "
-            "others; write ids such as id7 in both datasets if they are the same",
+            "people taken to be new, though their bare number was trained on (if they are not, "
+            "write ids such as id7 in both datasets)",
         ),
     )
-    notes = [f"{name}: {count:,} {what}." for count, what in counted if count]
+    notes = [f"In {name}, {what}: {count:,}." for count, what in counted if count]
     return TestSet(dataset, media, seen, copies, notes)
 
 

@@ -20,6 +20,7 @@ from marn_jax.settings import Experiment, SweepSettings
 from marn_jax.training.step import resolve_recipe
 
 MOST_CELLS = 100_000
+_OF_THE_TEST = ("data.", "evaluate.", "embedder.", "backbone.")
 _OF_PICTURES = (
     "embedder.",
     *(f"data.{n}" for n in ("detector", "align", "cropped", "frame_step", "pattern")),
@@ -42,7 +43,7 @@ class Cell:
 
 
 def cells_of(experiment: Experiment, workdir: Path) -> list[Cell]:
-    """Every cell, checked. The baselines join as rows of their own, outside the grid."""
+    """Every cell, checked. The baselines join as rows of their own."""
     sweep, load = experiment.sweep, cache(methods.load_pretrained)
     grid = {field: as_sequence(values) for field, values in flatten(sweep.grid).items()}
     seeds = dict.fromkeys(grid.pop("seed", sweep.seeds) or [experiment.seed])
@@ -52,8 +53,14 @@ def cells_of(experiment: Experiment, workdir: Path) -> list[Cell]:
             f"the sweep has {count:,} cells; sweep.grid must give from 1 to {MOST_CELLS:,}"
         )
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    # A baseline follows the grid wherever that changes the test. In release 0.1.0 it did not.
+    shared = [
+        field for field in grid if field.startswith(_OF_THE_TEST) and experiment.data.reader > 1
+    ]
     rows: list[tuple[str, dict[str, Any] | None, dict[str, Any]]] = [
-        (name, None, {}) for name in experiment.baselines
+        (name, None, dict(zip(shared, values, strict=True)))
+        for name in experiment.baselines
+        for values in itertools.product(*(grid[field] for field in shared))
     ]
     rows += [
         (name, changes, point) for name, changes in _variants(sweep).items() for point in points
@@ -69,6 +76,8 @@ def cells_of(experiment: Experiment, workdir: Path) -> list[Cell]:
         else:
             config = base
         own = _experiment(config, changes | point | {"seed": seed}, load)
+        if variant in experiment.baselines and own.model["name"] != variant:
+            raise InputError(f"sweep.variants[{variant!r}] has a baseline's name; rename it")
         cells[folder] = Cell(
             variant, point, job_of(own, folder, methods.methods_of(own, folder, load))
         )
@@ -107,6 +116,8 @@ def _variants(sweep: SweepSettings) -> dict[str, dict[str, Any]]:
     for variant, changes in sweep.variants.items():
         if not isinstance(changes, Mapping):
             raise InputError(f"sweep.variants[{variant!r}] must map fields to values")
+        if "seed" in changes:
+            raise InputError(f"sweep.variants[{variant!r}] sets seed; list seeds in sweep.seeds")
     return {variant: flatten(changes) for variant, changes in (sweep.variants or {"": {}}).items()}
 
 
@@ -130,12 +141,28 @@ def _require_effects(experiment: Experiment, cells: list[Cell]) -> None:
         unread = experiment.model.keys() - {f for cell in cells for f in cell.job.experiment.model}
         methods.require_fields(experiment.model["name"], unread)
     gridded = [cell for cell in cells if cell.point]
-    for field in gridded[0].point if gridded else ():
+    for field in dict.fromkeys(field for cell in gridded for field in cell.point):
         if all(field.startswith(_unread_fields(cell.job)) for cell in gridded):
             raise InputError(
                 f"sweep.grid varies {field}, which none of these runs reads, so every row would "
                 "be the same; take it out of the grid"
             )
+    variants: dict[str, list[Any]] = {}
+    for cell in (cell for cell in cells if cell.variant in experiment.sweep.variants):
+        variants.setdefault(cell.variant, []).append(_read_fields(cell.job))
+    for (one, first), (other, second) in itertools.combinations(variants.items(), 2):
+        if first == second:
+            raise InputError(
+                f"the variants {one!r} and {other!r} differ in nothing that their runs read, so "
+                "their rows would be the same; take one out"
+            )
+
+
+def _read_fields(job: Job) -> dict[str, Any]:
+    experiment, [method], unread = job.experiment, job.methods, _unread_fields(job)
+    train = resolve_recipe(experiment.train, method.module, experiment.data.closed_set)
+    fields = flatten(asdict(replace(experiment, model=method.model, train=train)))
+    return {field: value for field, value in fields.items() if not field.startswith(unread)}
 
 
 def _unread_fields(job: Job) -> tuple[str, ...]:

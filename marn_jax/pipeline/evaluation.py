@@ -21,7 +21,8 @@ from marn_jax.pipeline.audit import Audit, content_key
 from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.methods import Method
 from marn_jax.pipeline.training import Stores
-from marn_jax.reporting.results import Keys, Result, write_results
+from marn_jax.pipeline.unrecorded import is_unrecorded
+from marn_jax.reporting.results import Keys, Result, discard_report, write_results
 
 _COUNTS = (
     "subjects",
@@ -46,6 +47,8 @@ def evaluate(job: Job, audit: Audit, trials: dict[str, Trial], stores: Stores) -
             if not Result.is_current(method.folder, keys):
                 waiting.append((method, aggregator, keys))
         wait_for_hosts()
+        if waiting and is_leader():
+            discard_report(job.workdir / "report")
         for method, aggregator, keys in waiting:
             result = _score(job, method, aggregator, trials, scored, keys, about)
             if is_leader():
@@ -150,6 +153,11 @@ def _score(
     notes = list(about["notes"])
     if collapsed := any(scorer.has_collapsed() for scorer in scorers.values()):
         notes.append(f"{method.name} has collapsed: all its templates are nearly one vector.")
+    if is_unrecorded(aggregator):
+        notes.append(
+            f"The weights of {method.name} are from release 0.1.0, "
+            "which kept no record of whom they met."
+        )
     if average := aggregator.about.get("fallback"):
         notes.append(
             f"{method.name} did not clearly beat {average} on the validation people, so that "

@@ -1,15 +1,12 @@
-"""What release 0.1.0 stored, in today's terms. Its workdirs are known by `data.reader` 1."""
+"""Workdirs of release 0.1.0, in today's terms. They are known by `data.reader` 1."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marn_jax.aggregators.saved import is_saved, load_aggregator, weights_key
-from marn_jax.features.media import Media, with_splits
 from marn_jax.pipeline.methods import fields_for
-from marn_jax.pipeline.people import seen_in
 from marn_jax.pipeline.workdir import read_record
-from marn_jax.seen import Seen
 from marn_jax.settings import Experiment
 
 
@@ -50,26 +47,3 @@ def upgraded_identity(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     if is_saved(folder):
         return identity | {"the pretrained weights' hash": weights_key(load_aggregator(folder))}
     return identity
-
-
-def presumed_seen(
-    folder: Path, trained_on: str | None, experiment: Experiment, name: str, media: Media
-) -> Seen:
-    """Whom weights that kept no record may have met in the dataset `name`.
-
-    Only the name of what they were `trained_on` is known, and the seed if `folder` is a workdir.
-    """
-    record = read_record(folder)
-    config = record["config"] if record else {}
-    if trained_on is None and config:  # An embedder's.
-        other = config["backbone"]["data"] or config["data"]
-        trained_on = other.partition("=")[0] if isinstance(other, str) else other["name"]
-    seen = Seen()
-    if (trained_on or "").startswith(
-        "lfw_"
-    ):  # These have fixed splits, as the bundled weights had.
-        seen = load_aggregator("sface").seen or seen
-    if trained_on == name:
-        seed = config.get("seed", experiment.data.split_seed or experiment.seed)
-        seen |= seen_in(with_splits(media, seed, experiment.data.closed_set))
-    return seen

@@ -15,11 +15,12 @@ from marn_jax.aggregators.registry import (
     option_types,
     options_of,
 )
-from marn_jax.aggregators.saved import load_aggregator, locate_aggregator, weights_key
+from marn_jax.aggregators.saved import BUNDLED, load_aggregator, locate_aggregator, weights_key
 from marn_jax.aggregators.source_code import code_key
 from marn_jax.aggregators.trained import Aggregator, has_parameters
 from marn_jax.errors import InputError, require_choice
-from marn_jax.pipeline.workdir import recorded_options
+from marn_jax.pipeline.unrecorded import with_origin
+from marn_jax.pipeline.workdir import read_record, recorded_options
 from marn_jax.settings import Experiment
 from marn_jax.training.step import resolve_recipe
 
@@ -67,10 +68,23 @@ class Method:
         return identity | {"train": train, f"the hash of {self.name}'s code": self.code}
 
 
-def load_pretrained(source: str) -> Loaded:
+def load_pretrained(source: str | Path) -> Loaded:
     folder = locate_aggregator(source)
-    aggregator = load_aggregator(folder)
+    aggregator = with_origin(load_aggregator(folder), folder)
     return Loaded(aggregator, folder, weights_key(aggregator))
+
+
+def with_kept_weights(experiment: Experiment, workdir: Path) -> Experiment:
+    """A workdir has a copy of what it loaded, which serves once the original is gone."""
+    source = experiment.pretrained
+    if not source or source in BUNDLED or "://" in source or Path(source).expanduser().exists():
+        return experiment
+    for folder in (workdir, *workdir.glob("baselines/*")):
+        if (record := read_record(folder)) and record["config"]["pretrained"] == source:
+            identity = record["identity"]
+            if identity.get("the pretrained weights' hash", identity.get("pretrained")):
+                return replace(experiment, pretrained=str(folder))
+    return experiment
 
 
 def with_its_model(
@@ -146,8 +160,8 @@ def _require_loadable(loaded: Loaded, options: dict[str, Any], closed_set: bool)
     own = options_of(aggregator.name, build_module(aggregator.name, aggregator.options))
     if changed := [field for field in own if options[field] != own[field]]:
         raise InputError(
-            f"model.{changed[0]} is {own[changed[0]]!r} in the pretrained weights, and cannot "
-            "change; drop it, or drop pretrained"
+            f"model.{changed[0]} differs from that of the pretrained weights, and cannot change; "
+            "drop it, or drop pretrained"
         )
     if closed_set and "classes" not in aggregator.about:
         raise InputError(

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from marn_jax.aggregators.saved import is_saved, load_aggregator, save_aggregator
+from marn_jax.aggregators.saved import is_saved, load_aggregator, save_aggregator, weights_key
+from marn_jax.aggregators.trained import Aggregator
 from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
 from marn_jax.embedders.embedder import Embedder, embedder_key
 from marn_jax.errors import InputError
@@ -18,6 +19,7 @@ from marn_jax.pipeline.backbones import require_same_backbone
 from marn_jax.pipeline.data import AnyEmbedder
 from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.methods import Method
+from marn_jax.pipeline.unrecorded import gives_its_score, is_unrecorded, require_right_guess
 from marn_jax.settings import DataSettings
 from marn_jax.training.aggregation import AggregatorTraining
 
@@ -28,8 +30,8 @@ def train(job: Job, audit: Audit, stores: Stores) -> None:
     with claim(job, audit, stores) as waiting:
         for method, training in waiting.items():
             if training:
-                seen = audit.training.seen if training.learns else None
-                aggregator = replace(training.run(method.folder), seen=seen)
+                aggregator = training.run(method.folder)
+                aggregator = _with_record(aggregator, audit) if training.learns else aggregator
             else:
                 assert method.pretrained
                 aggregator = method.pretrained.aggregator
@@ -45,11 +47,17 @@ def claim(
     experiment, store = job.experiment, stores[job.sections.training]
     store = replace(store, media=replace(store.media, splits=audit.training.splits))
     embedder = store.provenance["embedder"]
+    for other in stores.values():
+        if other.dimension != store.dimension:
+            names = [each.provenance["dataset"]["name"] for each in (store, other)]
+            raise InputError(
+                f"{names[0]} has embeddings of {store.dimension} values, and {names[1]} of "
+                f"{other.dimension}; all of a run's datasets need one embedder"
+            )
 
     def set_up(method: Method) -> AggregatorTraining | None:
         if method.pretrained:
-            for data in (job.sections.own, *job.sections.also):
-                method.pretrained.aggregator.require_suitable(stores[data])
+            _require_usable(method.pretrained.aggregator, job, audit, stores)
             return None
         settings, closed_set = experiment.train, experiment.data.closed_set
         return AggregatorTraining(
@@ -57,17 +65,25 @@ def claim(
         )
 
     def is_done(method: Method) -> bool:
-        is_whole = is_saved(method.folder)
-        if is_whole and not (method.learns or method.pretrained):  # An average's data may change.
-            return load_aggregator(method.folder).dimension == store.dimension
-        return is_whole
+        if not is_saved(method.folder):
+            return False
+        saved = load_aggregator(method.folder)
+        if method.pretrained:
+            return weights_key(saved) == method.pretrained.key
+        # An average's data may have changed, and weights may have been copied in.
+        trained_on = saved.about.get("fingerprint", audit.training.key)
+        return saved.dimension == store.dimension and trained_on == audit.training.key
 
     # All are checked before any is recorded, so that a mistake does not claim the workdir.
     trainings = {m: set_up(m) for m in job.methods if m.pretrained or not is_done(m)}
     with shared_folder(job.workdir):
         _require_same(job, audit, embedder)
         waiting = [method for method in trainings if not is_done(method)]
+        saved = {m: load_aggregator(m.folder) for m in job.methods if m.learns and m not in waiting}
         wait_for_hosts()
+        for method, aggregator in saved.items():
+            if is_unrecorded(aggregator):
+                _upgrade(method, aggregator, audit, store, experiment.data.closed_set)
         for method in job.methods:
             alone = replace(experiment, model=method.model, baselines=())
             identity = method.identity(experiment) | _data_identity(job, method, audit, embedder)
@@ -92,6 +108,39 @@ def require_trained(job: Job) -> None:
         if method.learns and not is_saved(method.folder):
             raise InputError(
                 f"{job.workdir} holds no trained {method.name}; run `marn train` first"
+            )
+
+
+def _with_record(aggregator: Aggregator, audit: Audit) -> Aggregator:
+    about = aggregator.about | {"fingerprint": audit.training.key}
+    return replace(aggregator, about=about, seen=audit.training.seen)
+
+
+def _upgrade(
+    method: Method, aggregator: Aggregator, audit: Audit, store: FeatureStore, closed_set: bool
+) -> None:
+    """Gives weights of release 0.1.0 their record, now that their own data is at hand."""
+    if method.code and not gives_its_score(aggregator, store, closed_set):
+        raise workdirs.WorkdirConflict(
+            f"the code of {method.name} has changed, as the weights in {method.folder} no longer "
+            "give their validation score; restore it, or choose another --workdir"
+        )
+    if is_leader():
+        save_aggregator(_with_record(aggregator, audit), method.folder)
+
+
+def _require_usable(loaded: Aggregator, job: Job, audit: Audit, stores: Stores) -> None:
+    for data in (job.sections.own, *job.sections.also):
+        loaded.require_suitable(stores[data])
+        if is_unrecorded(loaded):
+            require_right_guess(loaded, job.experiment, stores[data])
+    media = audit.tests[job.sections.own].media
+    if job.experiment.data.closed_set:
+        people = media.subjects[(media.splits == "train") & (media.lengths > 0)].tolist()
+        if strangers := sorted(set(people) - set(loaded.about["classes"])):
+            raise InputError(
+                f"the pretrained classifier does not know {len(strangers):,} of these people, such "
+                f"as {strangers[0]!r}; drop pretrained to train one on them"
             )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from marn_jax.reporting.result_tables import (
     leading_metric,
     main_table,
 )
-from marn_jax.reporting.results import all_notes
+from marn_jax.reporting.results import all_notes, discard_report
 from marn_jax.reporting.tables import csv_text, markdown_text
 from marn_jax.settings import ReportSettings
 
@@ -54,19 +54,27 @@ def write_report(
         )
         for protocol in protocols
     }
+    unlike = {protocol: _unlike(rows, protocol, reference) for protocol in protocols}
+    measured = {
+        protocol: [replace(m, difference=None) if m.row in unlike[protocol] else m for m in each]
+        for protocol, each in measured.items()
+    }
     setting = _setting(rows)
     note = f"{setting} Percentages with 95% intervals over people."
     every = [m for measurements in measured.values() for m in measurements]
     if any(m.estimate.low is None for m in every):
-        note += " TAR has no interval in results of release 0.1.0; `marn evaluate` adds it."
+        note += " TAR has no interval in results of release 0.1.0; `marn run` adds it."
     note = " ".join([note, *all_notes(rows)])
     note += f" Missing, as failed or unfinished: {'; '.join(missing)}." if missing else ""
     main = [main_table(protocol, each, rows, reference) for protocol, each in measured.items()]
+    if any(unlike.values()):
+        note += f" Rows tested otherwise than {reference} are not compared with it."
     if any(MISSING in row for table in main for row in table.rows):
         note += f" {MISSING}: too few trials to measure it."
     tables = main + [
         table for protocol, each in measured.items() for table in breakdowns(protocol, each, rows)
     ]
+    discard_report(folder, spare="attention.png")
     _draw_figures(folder, rows, measured, modes or {}, reference, setting)
 
     conventions = {
@@ -89,6 +97,24 @@ def write_report(
     return "\n".join(
         [note, "", *(table.plain() for table in main), f"Tables and figures: {folder}"]
     )
+
+
+def _unlike(rows: Rows, protocol: str, reference: str) -> set[str]:
+    """The rows whose difference from the reference would not be the methods' alone."""
+
+    def tests(row: str) -> set[tuple[str, str, frozenset[str]]]:
+        return {
+            (
+                r.about["split"],
+                r.about["conventions"]["name"],
+                frozenset(r.outcomes[protocol].subjects.tolist()),
+            )
+            for r in rows[row]
+            if protocol in r.outcomes
+        }
+
+    shared = tests(reference)
+    return {row for row in rows if tests(row) not in (shared, set())}
 
 
 def _setting(rows: Rows) -> str:
@@ -136,9 +162,6 @@ def _draw_figures(
     reference: str,
     setting: str,
 ) -> None:
-    for old in folder.glob("*.png"):  # An earlier report's may be of other people.
-        if old.name != "attention.png":
-            old.unlink(missing_ok=True)
     figures: dict[str, dict[str, Curves]] = {}
     for row, results in rows.items():
         for result in results:

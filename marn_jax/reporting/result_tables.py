@@ -61,11 +61,11 @@ def main_table(protocol: str, measurements: list[Measurement], rows: Rows, refer
     leads = {row: found.get((row, first)) for row in rows}
     if len(rows) > 1:
         columns[f"{HEADINGS[first]} minus {reference}"] = [
-            "-" if row == reference else _interval(m.difference if m else None, first, "+")
-            for row, m in leads.items()
+            _interval(m.difference, first, "+") if m and m.difference else "-"
+            for m in leads.values()
         ]
     if any(len(results) > 1 for results in rows.values()):
-        columns["Seeds (SD)"] = [_seeds(len(rows[row]), m) for row, m in leads.items()]
+        columns["Seeds (SD)"] = [_seeds(rows[row], m) for row, m in leads.items()]
     body = [list(row) for row in zip(*columns.values(), strict=True)]
     return Table(protocol, list(columns), body, _counts(protocol, rows))
 
@@ -129,8 +129,10 @@ def _label(row: str, results: list[Result]) -> str:
     return f"{row} (as {averages[0]}{some})" if averages else row
 
 
-def _seeds(count: int, measurement: Measurement | None) -> str:
-    spread = measurement.seed_spread if measurement else None
+def _seeds(results: list[Result], measurement: Measurement | None) -> str:
+    """Averages and loaded weights are one model, whatever the seed."""
+    count = len({result.keys.weights or id(result) for result in results})
+    spread = measurement.seed_spread if measurement and count > 1 else None
     return str(count) if spread is None else f"{count} ({100 * spread:.1f})"
 
 

@@ -90,6 +90,14 @@ def _means(seeds: list[dict[str, float]]) -> dict[str, float]:
     return {name: float(np.mean([seed[name] for seed in seeds])) for name in shared}
 
 
+def discard_report(folder: Path, spare: str = "") -> None:
+    """An earlier report may be of other people."""
+    for pattern in ("report.md", "tables.tex", "results.csv", "*.png"):
+        for path in folder.glob(pattern):
+            if path.name != spare:
+                path.unlink(missing_ok=True)
+
+
 def all_notes(rows: dict[str, list[Result]]) -> list[str]:
     notes = (note for results in rows.values() for r in results for note in r.about["notes"])
     return list(dict.fromkeys(notes))

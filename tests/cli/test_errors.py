@@ -46,6 +46,7 @@ ARRAYS = synthetic_arrays()
         ({}, {"subjects": np.resize(["7", "007", "8"], 96)}, "'007' and '7' differ only"),
         ({}, {"subjects": np.resize(["Al", "al", "Bo"], 96)}, "'Al' and 'al' differ only"),
         ({}, {"subjects": np.resize(["A B", "A_B", "C"], 96)}, "differ only"),
+        ({}, {"subjects": ARRAYS["subjects"] - 1}, "subject -1 would be one person"),
         ({}, {"splits": np.resize(["train", "test"], 96)}, "subject '0' is in both train and test"),
         ({}, {"subjects": ARRAYS["subjects"] % 2}, "too few subjects"),
         ({}, {"subjects": ARRAYS["subjects"] % 5}, "too few subjects"),

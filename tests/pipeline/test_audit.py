@@ -230,3 +230,18 @@ def test_the_bundled_weights_take_only_raw_sface_embeddings(sface, photographs, 
         ]
         == 15
     )
+
+
+def test_a_loaded_classifier_must_know_the_people(tmp_path):
+    fields = QUICK | {"data.closed_set": True, "baselines": "", "train.steps": 0}
+    marn(
+        "train",
+        "features",
+        tmp_path / "a",
+        fields | {"data.path": named(tmp_path, "a.npz"), "model.name": "avg_pool"},
+    )
+    fields |= {
+        "data.path": named(tmp_path, "b.npz", seed=1, first=20),
+        "pretrained": tmp_path / "a",
+    }
+    assert "does not know 20 of these people" in refusal("run", "features", tmp_path / "b", fields)

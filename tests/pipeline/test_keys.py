@@ -31,7 +31,6 @@ from tests.support import (
 POOLED = QUICK | {"model.name": "quality_pool", "baselines": ""}
 MINE = """
 import flax.linen as nn
-import my_helpers
 from marn_jax import register_aggregator
 from marn_jax.aggregators import contract
 from marn_jax.configs import features
@@ -42,6 +41,8 @@ POWER = 1
 class Mine(contract.AggregatorModule):
     @nn.compact
     def __call__(self, batch):
+        import my_helpers
+
         logits = my_helpers.scaled(nn.Dense(1)(batch.features)[..., 0]) ** POWER
         weights = contract.softmax_over_frames(logits, batch)
         return contract.Pooled(contract.weighted_sum(weights, batch.features, batch), weights)
@@ -122,6 +123,7 @@ def test_pretrained_decides_the_method_and_is_known_by_its_weights(tmp_path):
     )
 
     shutil.move(tmp_path / "source", tmp_path / "moved")
+    assert marn("evaluate", None, tmp_path / "w", {})["methods"] == methods
     assert scored(tmp_path / "w", data | {"pretrained": tmp_path / "moved"})["methods"] == methods
     marn("train", "features", tmp_path / "source", POOLED | data | {"seed": 1})
     assert "pretrained weights' hash" in refusal("run", "features", tmp_path / "w", fields)
@@ -165,6 +167,10 @@ def test_damaged_parts_of_a_workdir_are_made_again_or_refused(tmp_path):
             damage(workdir / name)
             zero_a_block(workdir / "metrics.jsonl")
             assert scored(workdir, fields) == whole, name
+    marn("train", "features", tmp_path / "other", fields | {"data.split_seed": 1})
+    for path in tmp_path.glob("other/aggregator.*"):
+        shutil.copy(path, workdir)
+    assert scored(workdir, fields) == whole
     (workdir / "aggregator.json").unlink()
     zero_a_block(workdir / "checkpoints/8/state/_METADATA")
     assert "delete it to start afresh" in refusal("train", "features", workdir, fields)

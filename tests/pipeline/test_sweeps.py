@@ -114,6 +114,19 @@ def test_shards_never_mix_splits_or_data(tmp_path, capsys):
     assert len(marn("sweep", "features", workdir, fields)["methods"]["avg_pool"]["runs"]) == 2
 
 
+def test_baselines_follow_the_test_and_unlike_rows_are_not_compared(tmp_path):
+    fields = averages(tmp_path) | {"baselines": "avg_pool_raw", "sweep.seeds": "0"}
+    marn("sweep", "features", tmp_path / "w", fields | {"sweep.grid.data.split_seed": "0,1"})
+    with (tmp_path / "w/report/results.csv").open() as file:
+        compared = {row["method"]: bool(row["difference"]) for row in csv.DictReader(file)}
+    assert compared == {
+        "avg_pool_raw, split_seed=0": False,
+        "avg_pool_raw, split_seed=1": True,
+        "split_seed=0": False,
+        "split_seed=1": False,
+    }
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
@@ -122,6 +135,12 @@ def test_shards_never_mix_splits_or_data(tmp_path, capsys):
         ({"sweep.grid.train.margin": "1,2"}, "varies train.margin, which none"),
         ({"sweep.grid.train.steps": "1,2", "pretrained": "sface"}, "varies train.steps"),
         ({"sweep.grid.data.frame_step": "1,2"}, "varies data.frame_step"),
+        (
+            {"sweep.variants.a.train.margin": 1, "sweep.variants.b.train.margin": 2},
+            "'a' and 'b' differ in nothing",
+        ),
+        ({"sweep.variants.a.seed": 1}, "list seeds in sweep.seeds"),
+        ({"sweep.variants.avg_pool.train.steps": 1}, "has a baseline's name"),
     ],
 )
 def test_an_ablation_of_nothing_is_refused(tmp_path, fields, message):

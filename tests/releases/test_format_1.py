@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from marn_jax import load_aggregator, load_embedder
+from marn_jax.aggregators.trained import Aggregator
+from marn_jax.cli.main import main
 from marn_jax.errors import DamagedError
 from marn_jax.features.store import StoreWriter, open_store
 from tests.support import logged, marn, people_tested, refusal, scored, synthetic_arrays
@@ -59,9 +61,23 @@ def test_an_export_gives_the_same_vectors_and_is_kept_from_its_training_people()
     np.testing.assert_allclose(
         load_aggregator("export").aggregate(clips), np.load("vectors.npy"), atol=1e-5
     )
-    results = scored("new", {"data.path": "mine.npz", "pretrained": "finished"})
-    assert people_tested("new") == people_tested("finished")
-    assert results["counts"]["clip_to_clip"]["left_out"] == 18
+    fields = {"data.path": "mine.npz", "pretrained": "export"}
+    assert "whom they met is not known" in refusal("run", "features", "guess", fields)
+    main(["export", "--workdir=finished", "new_export"])
+    ways = [{"seed": 1}, {"data.split_seed": 1}, {"pretrained": "finished"}]
+    ways.append({"pretrained": "new_export", "data.path": shutil.copy("mine.npz", "renamed.npz")})
+    for number, way in enumerate(ways):
+        scored(f"new{number}", fields | way)
+        assert people_tested(f"new{number}") == people_tested("finished")
+
+
+def test_weights_gain_their_record_unless_their_code_has_changed(monkeypatch):
+    monkeypatch.setattr("marn_jax.pipeline.methods.BUILT_IN", ())  # As if they were a user's.
+    with monkeypatch.context() as edit:
+        edit.setattr(Aggregator, "unit_vectors", lambda _, given: np.ones((len(given), 2)))
+        assert "code of quality_pool has changed" in refusal("train", None, "finished", {})
+    marn("train", None, "finished", {})
+    assert load_aggregator("finished").seen.train
 
 
 def test_an_embedder_is_kept_from_its_training_people():
