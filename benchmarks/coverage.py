@@ -89,6 +89,8 @@ WORLDS = [
     World("all_pairs", 500, 1.0),
     World("all_pairs", 20, 1.0),
     World("all_pairs", 20, 1.0, (10, 40)),
+    World("all_pairs", 20, 0.7, (10, 40)),
+    World("all_pairs", 10, 1.2, (10, 50)),
     World("pairs", 500, 1.1),
     World("pairs", 20, 1.1, (10, 40)),
     World("classification", 20, 1.6),
@@ -97,7 +99,7 @@ WORLDS = [
 
 def truths(samples: list[Outcome]) -> Iterator[tuple[str, float]]:
     """Thresholds come from all the samples' impostors together. Groups are random, so alike."""
-    for metric in samples[0].decisions:
+    for metric in (m for m in samples[0].decisions if all(m in o.decisions for o in samples)):
         if metric in FARS:
             tops = [each.impostors for each in samples if each.impostors]
             scores = np.concatenate([np.repeat(top.scores, top.multiplicities) for top in tops])

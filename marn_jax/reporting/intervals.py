@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 _ONE_PERSON = 1.01
 _PRIOR_FAILURES = 0.1  # Chosen in `benchmarks.coverage`.
@@ -33,15 +33,15 @@ def rate_interval(value: float, whole: np.ndarray, frozen: np.ndarray, on: Evide
     if on.people < _ONE_PERSON:
         return Estimate(value, 0.0, 1.0)
     variance, binomial = _variance(whole, on), value * (1 - value)
-    # Failures gather in a few people, whom a sample may lack. So the fewer it has, the more a
-    # person's trials count as one; where nothing failed, that is all that there is to go by.
-    failures = on.people * binomial
-    shown = on.people * max(variance, binomial / on.trials)
-    trials = (failures + _PRIOR_FAILURES) / (shown + _PRIOR_FAILURES / on.people)
     # Satterthwaite: the threshold's share of the variance rests on its few errors.
     share = np.clip(1 - frozen.var() / max(whole.var(), 1e-30), 0, 1)
     doubt = (1 - share) ** 2 / _freedom(on) + share**2 / (on.errors + 1)
-    pull = stdtrit(1 / max(doubt, 1 / _freedom(on)), 0.975) ** 2 / trials
+    quantile = stdtrit(1 / max(doubt, 1 / _freedom(on)), 0.975)
+    shown = quantile**2 * on.people * max(variance, binomial / on.trials)
+    # Failures gather in a few people, whom a sample may lack. So the fewer it has, the more a
+    # person's trials count as one; where nothing failed, that is all that there is to go by.
+    presumed = ndtri(0.975) ** 2 * _PRIOR_FAILURES / on.people
+    pull = (shown + presumed) / (on.people * binomial + _PRIOR_FAILURES)  # z^2 / n
     centre = (value + pull / 2) / (1 + pull)
     half = np.sqrt(pull * binomial + pull**2 / 4) / (1 + pull)
     return Estimate(value, max(min(centre - half, value), 0.0), min(max(centre + half, value), 1.0))
