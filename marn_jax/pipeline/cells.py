@@ -151,7 +151,7 @@ def _require_effects(experiment: Experiment, cells: list[Cell]) -> None:
     for cell in (cell for cell in cells if cell.variant in experiment.sweep.variants):
         variants.setdefault(cell.variant, []).append(_read_fields(cell.job))
     for (one, first), (other, second) in itertools.combinations(variants.items(), 2):
-        if first == second:
+        if first == second and experiment.sweep.variants[one] != experiment.sweep.variants[other]:
             raise InputError(
                 f"the variants {one!r} and {other!r} differ in nothing that their runs read, so "
                 "their rows would be the same; take one out"

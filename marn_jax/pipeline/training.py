@@ -96,10 +96,8 @@ def claim(
 def require_same_data(job: Job, audit: Audit, embedder: AnyEmbedder) -> None:
     """Refuses a workdir that holds another experiment, before the slow work."""
     require_same_backbone(job, audit)
-    is_known = isinstance(embedder, Embedder) and job.sections.training.has_pictures
-    _require_same(
-        job, audit, embedder.identity if isinstance(embedder, Embedder) and is_known else None
-    )
+    identity = embedder.identity if isinstance(embedder, Embedder) else None
+    _require_same(job, audit, identity if job.sections.training.has_pictures else None)
 
 
 def require_trained(job: Job) -> None:
@@ -147,10 +145,8 @@ def _require_usable(loaded: Aggregator, job: Job, audit: Audit, stores: Stores) 
 def _require_same(job: Job, audit: Audit, embedder: dict[str, Any] | None) -> None:
     job.require_same_config()
     for method in reversed(job.methods):
-        identity, record = (
-            _data_identity(job, method, audit, embedder),
-            workdirs.read_record(method.folder),
-        )
+        identity = _data_identity(job, method, audit, embedder)
+        record = workdirs.read_record(method.folder)
         if job.experiment.embedder.precision == "auto":
             identity.get("embedder", {}).pop("precision", None)
         if record and record["config"]["data"]["path"] == job.experiment.data.path:
