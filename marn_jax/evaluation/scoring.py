@@ -237,5 +237,11 @@ def _accept_rates(
 
 
 def _outcome(media: Media, rows: np.ndarray, shares: dict[str, np.ndarray], **rest: Any) -> Outcome:
-    columns = {name: values[rows] for name, values in media.columns.items()}
+    columns = {name: _in_one_case(values)[rows] for name, values in media.columns.items()}
     return Outcome(media.subjects[rows], shares, columns=columns, **rest)
+
+
+def _in_one_case(values: np.ndarray) -> np.ndarray:
+    """`Door` and `door` are one group, named as it first appears."""
+    _, first, groups = np.unique(np.char.lower(values), return_index=True, return_inverse=True)
+    return values[first][groups]

@@ -158,3 +158,10 @@ def test_all_pairs_in_blocks_equal_the_listed_pairs(has_twins, monkeypatch):
     for name in ("tar@1%", "tar@0.1%"):
         expected = metrics.tar_at_far(scores[True], scores[False], scoring.FARS[name])
         assert found.metrics()[name] == pytest.approx(expected)
+
+
+def test_a_breakdowns_values_are_one_group_whatever_their_case():
+    cameras = np.array(["Door", "hall", "door", "HALL"])[SUBJECTS % 4]
+    media = replace(MEDIA, columns={"camera": cameras})
+    outcome = scoring.identify(SEARCH, media, VECTORS[PEOPLE:], VECTORS[:PEOPLE])
+    assert outcome.columns["camera"].tolist() == ["Door", "hall"] * (PROBES // 2)
