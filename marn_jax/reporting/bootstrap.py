@@ -133,4 +133,5 @@ def _difference(own: _Sample, other: _Sample) -> Estimate:
     if np.isnan(resampled).any():
         return Estimate(value, None, None)
     least = min(own.evidence, other.evidence, key=lambda evidence: evidence.people)
-    return difference_interval(value, resampled[0], least)
+    mean = _Sample((own.value + other.value) / 2, (own.resampled + other.resampled) / 2, least)
+    return difference_interval(value, resampled[0], _rate(mean), least)

@@ -47,14 +47,23 @@ def rate_interval(value: float, whole: np.ndarray, frozen: np.ndarray, on: Evide
     return Estimate(value, max(min(centre - half, value), 0.0), min(max(centre + half, value), 1.0))
 
 
-def difference_interval(value: float, resampled: np.ndarray, on: Evidence) -> Estimate:
-    """Student's interval. Two rows that never differ still might, on half a person."""
+def difference_interval(
+    value: float, resampled: np.ndarray, mean: Estimate, on: Evidence
+) -> Estimate:
+    """Student's interval, about two rates whose `mean` is given.
+
+    Two rows that never differ still might, on half a person.
+    """
     if on.people < _ONE_PERSON:
         return Estimate(value, -1.0, 1.0)
     variance = _variance(resampled, on)
     error = np.sqrt(variance) if variance > 1e-20 else 0.5 / on.people
     half = stdtrit(_freedom(on), 0.975) * max(error, 0.5 / on.trials)
-    return Estimate(value, max(value - half, -1.0), min(value + half, 1.0))
+    # Methods differ where people fail. A sample that lacks those people shows a small difference
+    # with a small variance, so the far end grows as p(1 - p) can within the mean's interval.
+    middle = np.clip(0.5, mean.low, mean.high)
+    far = value * middle * (1 - middle) / max(mean.value * (1 - mean.value), 1e-30)
+    return Estimate(value, max(min(value - half, far), -1.0), min(max(value + half, far), 1.0))
 
 
 def _freedom(on: Evidence) -> float:

@@ -43,7 +43,7 @@ def test_where_nothing_fails_the_interval_is_wilsons_over_people():
 
 
 @pytest.mark.parametrize(
-    "world", [World("identification", 20, 1.6), World("all_pairs", 40, 1.0)], ids=str
+    "world", [World("identification", 20, 1.6), World("all_pairs", 20, 0.7, (10, 20))], ids=str
 )
 def test_intervals_cover_the_truth(world):
     """`python -m benchmarks.coverage` has more worlds, and enough trials for a tighter bound."""
