@@ -6,6 +6,7 @@ from pathlib import Path
 from marn_jax.errors import InputError, UnreadableError
 
 MOST_PIXELS = 128 * 10**6  # Of a picture or a frame.
+PIXEL_LIMIT = f"the limit is {MOST_PIXELS // 10**6} million; reduce or crop it"
 
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".bmp", ".tga", ".tif", ".tiff"}
@@ -51,7 +52,4 @@ def files_of(path: Path) -> list[Path]:
 def require_size(width: int, height: int, name: object = "it") -> None:
     """Asked of a file's header, before any memory is taken for its pixels."""
     if width * height > MOST_PIXELS:
-        raise UnreadableError(
-            f"{name} has {width:,} x {height:,} pixels, and the limit is "
-            f"{MOST_PIXELS // 10**6} million; reduce or crop it"
-        )
+        raise UnreadableError(f"{name} has {width:,} x {height:,} pixels, and {PIXEL_LIMIT}")

@@ -14,7 +14,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from marn_jax.errors import InputError, UnreadableError
-from marn_jax.faces.formats import is_picture, require_size
+from marn_jax.faces.formats import PIXEL_LIMIT, is_picture, require_size
 
 # The further pictures in a JPEG or HEIC file are previews and depth maps, not frames.
 _MAY_BE_ANIMATED = frozenset({".webp", ".png", ".apng", ".avif", ".tif", ".tiff"})
@@ -62,7 +62,9 @@ def _opened(path: Path, encoded: bytes | None = None) -> Iterator[Image.Image]:
         with Image.open(path if encoded is None else io.BytesIO(encoded)) as image:
             require_size(*image.size)
             yield image
-    except (OSError, EOFError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:  # Pillow's own limit lies above ours.
+        raise UnreadableError(f"{path} has too many pixels, and {PIXEL_LIMIT}") from error
+    except (OSError, EOFError, ValueError, SyntaxError) as error:
         if getattr(error, "errno", None) in _PASSING_ERRORS:
             raise OSError(f"cannot read {path} just now: {error}") from error
         raise UnreadableError(f"cannot read the picture {path}: {error}") from error

@@ -1,5 +1,6 @@
 """What every registered aggregator promises."""
 
+import json
 from dataclasses import replace
 from functools import cache, partial
 
@@ -13,6 +14,7 @@ from marn_jax import InputError, load_aggregator
 from marn_jax.aggregators import recurrence
 from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.registry import AGGREGATORS, build_module
+from marn_jax.aggregators.saved import save_aggregator
 from marn_jax.aggregators.trained import Aggregator
 from marn_jax.features.templates import Template, pad_templates
 from tests.support import unit
@@ -98,7 +100,7 @@ def test_rows_have_unit_length_and_survive_saving(name, tmp_path):
     model, templates = disturbed(name), [frames(5), frames(0), frames(7)]
     vectors = model.aggregate(templates)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), [1, 0, 1], atol=1e-5)
-    model.save(tmp_path)
+    save_aggregator(model, tmp_path)
     np.testing.assert_array_equal(load_aggregator(tmp_path).aggregate(templates), vectors)
 
 
@@ -176,9 +178,9 @@ def test_bad_frames_are_refused(bad, message):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    fresh("nan").save(tmp_path)
+    save_aggregator(fresh("nan"), tmp_path)
     record = tmp_path / "aggregator.json"
-    record.write_text(record.read_text().replace('"format": 1', '"format": 99'))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="upgrade"):
         load_aggregator(tmp_path)
 

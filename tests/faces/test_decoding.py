@@ -190,6 +190,7 @@ def test_animations_are_videos_and_a_scan_counts_what_it_passes_over(tmp_path):
     assert dataset.passed_over == {".wav": 2, ".xyz": 1}
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13_000, 40_000])
 def test_a_picture_past_the_limit_is_refused_by_its_header(tmp_path, side):
     (tmp_path / "huge.pgm").write_bytes(f"P5 {side} {side} 255 ".encode())
