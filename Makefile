@@ -3,17 +3,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.txt --constraint tests/constraints.txt
 ACCELERATOR := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo '[cuda]')
+# Tests start many processes, which would each compile the same modules.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test bench wheel
+.PHONY: run test lint pytest bench wheel
 
 run: .venv/run.installed
 	$(BIN)/python launch.py run
 
-test: .venv/dev.installed wheel
+# Side by side, as the linters and the wheel would each leave a core idle.
+test: .venv/dev.installed
+	$(MAKE) --jobs=3 --no-print-directory lint wheel pytest
+
+lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p marn_jax
 	$(BIN)/lint-imports
+
+pytest: .venv/dev.installed
 	JAX_PLATFORMS=cpu $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
 
 bench: .venv/bench.installed
@@ -36,6 +44,6 @@ wheel: .venv/run.installed
 
 # facenet-pytorch's own pins conflict with ours.
 .venv/dev.installed .venv/bench.installed: .venv/%.installed: .venv/run.installed
-	$(PIP) --editable '.[$*]'
+	$(PIP) --no-compile --editable '.[$*]'
 	$(PIP) --no-deps facenet-pytorch
 	touch $@
