@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 _ONE_PERSON = 1.01
-_PRIOR_FAILURES = 0.1  # Chosen in `benchmarks.coverage`.
+# In people, and chosen in `benchmarks.coverage`.
+_PRIOR_FAILURES, _LEAST_ERROR = 0.1, 0.02
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def difference_interval(
         return Estimate(value, -1.0, 1.0)
     variance = _variance(resampled, on)
     error = np.sqrt(variance) if variance > 1e-20 else 0.5 / on.people
-    half = stdtrit(_freedom(on), 0.975) * max(error, 0.5 / on.trials)
+    half = stdtrit(_freedom(on), 0.975) * max(error, 0.5 / on.trials, _LEAST_ERROR / on.people)
     # Methods differ where people fail. A sample that lacks those people shows a small difference
     # with a small variance, so the far end grows as p(1 - p) can within the mean's interval.
     middle = np.clip(0.5, mean.low, mean.high)
