@@ -22,7 +22,8 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 pytest: .venv/dev.installed
-	JAX_PLATFORMS=cpu $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+	JAX_PLATFORMS=cpu $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile \
+		--no-loadscope-reorder
 
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.speed $(ROWS)
