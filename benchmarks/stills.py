@@ -17,6 +17,7 @@ from marn_jax.features.protocols import Templates
 from marn_jax.features.templates import unit_rows
 from marn_jax.pipeline.data import cut_crops, list_pictures
 from marn_jax.reporting.bootstrap import EVERYONE, measure_rows
+from marn_jax.reporting.result_tables import interval_text
 from marn_jax.settings import DataSettings
 from marn_jax.training.stills import Stills, training_batches
 
@@ -34,10 +35,7 @@ if __name__ == "__main__":
     outcome = identify(protocol, media, pixels(protocol.probes), pixels(protocol.gallery))
     for found in measure_rows({"raw pixels": [outcome]}, "", 1000):
         if found.group == EVERYONE:
-            rate = found.estimate
-            print(
-                f"{found.row}, {found.metric}: {rate.value:.1%} [{rate.low:.1%}, {rate.high:.1%}]"
-            )
+            print(f"{found.row}, {found.metric}: {interval_text(found.estimate, found.metric)}")
 
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     frames, owners = stills.frames_of("train")

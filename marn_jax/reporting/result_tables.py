@@ -50,7 +50,7 @@ def main_table(protocol: str, measurements: list[Measurement], rows: Rows, refer
         estimates = [
             found[row, metric].estimate if (row, metric) in found else None for row in rows
         ]
-        columns[HEADINGS[metric]] = [_interval(estimate, metric) for estimate in estimates]
+        columns[HEADINGS[metric]] = [interval_text(estimate, metric) for estimate in estimates]
     published = [_published(results[0], protocol) for results in rows.values()]
     if given := [metric for metric in metrics if any(metric in figures for figures in published)]:
         heading = f"Published {' / '.join(HEADINGS[metric] for metric in given)} (paper's embedder)"
@@ -61,7 +61,7 @@ def main_table(protocol: str, measurements: list[Measurement], rows: Rows, refer
     leads = {row: found.get((row, first)) for row in rows}
     if len(rows) > 1:
         columns[f"{HEADINGS[first]} minus {reference}"] = [
-            _interval(m.difference, first, "+") if m and m.difference else "-"
+            interval_text(m.difference, first, "+") if m and m.difference else "-"
             for m in leads.values()
         ]
     if any(len(results) > 1 for results in rows.values()):
@@ -84,7 +84,7 @@ def breakdowns(protocol: str, measurements: list[Measurement], rows: Rows) -> li
         body = [
             [
                 _label(row, results),
-                *(_interval(found.get((row, column, value)), metric) for value in values),
+                *(interval_text(found.get((row, column, value)), metric) for value in values),
             ]
             for row, results in rows.items()
         ]
@@ -143,7 +143,7 @@ def _published(result: Result, protocol: str) -> dict[str, float]:
     return published_figures(result.about, result.training["model"], protocol)
 
 
-def _interval(estimate: Estimate | None, metric: str, sign: str = "") -> str:
+def interval_text(estimate: Estimate | None, metric: str, sign: str = "") -> str:
     if estimate is None:
         return MISSING
     digits = 2 if metric == "accuracy" else 1  # Verification accuracies differ in hundredths.
