@@ -13,9 +13,9 @@ import numpy as np
 
 from benchmarks.row import RNG, Row, plain_media, same_direction, same_value, torch_setups
 from marn_jax.embedders.backbone import Backbone
-from marn_jax.embedders.convolution import resolve_precision
 from marn_jax.embedders.embedder import Embedder, load_embedder
 from marn_jax.embedders.preprocessing import PRESETS
+from marn_jax.kernels.convolution import resolve_precision
 
 
 def sface() -> Row:

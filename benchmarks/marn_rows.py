@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.row import RNG, Row, plain_media, same_value, torch_setups
 from marn_jax.aggregators.marn import Marn
 from marn_jax.aggregators.trained import Aggregator
-from marn_jax.devices import is_bound_by_launches, replicate
+from marn_jax.devices import on_accelerator, replicate
 from marn_jax.features.sampler import Sampler
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import TemplateBatch
@@ -62,7 +62,7 @@ def marn_step(modes: int) -> Row:
     torch, device, setups = torch_setups()
     ours, model = _marns(modes, device)
     features = RNG.normal(size=(384, 32, 512)).astype(np.float16)
-    steps = LOG_EVERY if is_bound_by_launches() else 1
+    steps = LOG_EVERY if on_accelerator() else 1
     media = replace(plain_media(np.arange(384) // 3), lengths=np.full(384, 32))
     media = replace(media, kinds=np.full(384, "video"), splits=np.full(384, "train"))
     store = FeatureStore(features.reshape(-1, 512), media, {})

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from marn_jax.embedders.convolution import resolve_precision
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media
+from marn_jax.kernels.convolution import resolve_precision
 
 RNG = np.random.default_rng(0)
 

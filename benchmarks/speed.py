@@ -25,8 +25,8 @@ from benchmarks.pipeline_rows import pairs
 from benchmarks.row import Row
 from benchmarks.video_rows import SCENES, video
 from marn_jax.devices import keep_freed_memory, usable_cores
-from marn_jax.embedders.convolution import matmul, resolve_precision
 from marn_jax.errors import InputError, require_choice
+from marn_jax.kernels.convolution import matmul, resolve_precision
 
 ROWS: dict[str, Callable[[], Row]] = {
     "sface": sface,

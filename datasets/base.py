@@ -69,7 +69,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     official_files: ClassVar[int | None] = None  # Where only this count is published.
     is_typed_by_hand: ClassVar[bool] = False  # Whether one person's name may be spelt two ways.
     shares_files: ClassVar[bool] = False  # Whether its media all lie in the same few files.
-    frames_a_record: ClassVar[int] = 256  # 1 suits data that is read a frame at a time.
+    frames_per_record: ClassVar[int] = 256  # 1 suits data that is read a frame at a time.
 
     def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
         _stay_offline()
@@ -239,9 +239,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     def _packed(self) -> tuple[Any, np.ndarray]:
         """The TFDS records, and the number of each one's first frame."""
         sizes = [
-            min(self.frames_a_record, tally.frames - start)
+            min(self.frames_per_record, tally.frames - start)
             for tally in self.tallies
-            for start in range(0, tally.frames, self.frames_a_record)
+            for start in range(0, tally.frames, self.frames_per_record)
         ]
         # Read afresh, since another process may have packed it after this builder was made.
         with self._failing_clearly():
@@ -321,7 +321,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             if not tally.frames:
                 continue
             crops = self._cut_media.crops(row)
-            while frames := list(islice(crops, self.frames_a_record)):
+            while frames := list(islice(crops, self.frames_per_record)):
                 yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
 
 

@@ -37,9 +37,9 @@ def read_pairs(path: Path) -> list[tuple[str, str, bool, int]]:
     header = rows[0][1] if rows else []
     if len(header) != 2 or not all(value.isdecimal() for value in header):
         raise InputError(f"{path} must start with its folds and pairs of each kind: '10 300'")
-    folds, a_fold = int(header[0]), 2 * int(header[1])
-    if len(rows) - 1 != folds * a_fold:
-        raise InputError(f"{path} promises {folds * a_fold} pairs but has {len(rows) - 1}")
+    folds, per_fold = int(header[0]), 2 * int(header[1])
+    if len(rows) - 1 != folds * per_fold:
+        raise InputError(f"{path} promises {folds * per_fold} pairs but has {len(rows) - 1}")
     pairs = []
     for index, (line, values) in enumerate(rows[1:]):
         same = len(values) == 3
@@ -47,5 +47,5 @@ def read_pairs(path: Path) -> list[tuple[str, str, bool, int]]:
         if len(values) != 4 or not (values[1].isdecimal() and values[3].isdecimal()):
             raise InputError(f"{path}, line {line}: expected 'name 1 2' or 'name 1 other_name 2'")
         first, second = (f"{values[i]}_{int(values[i + 1]):04d}" for i in (0, 2))
-        pairs.append((first, second, same, index // a_fold))
+        pairs.append((first, second, same, index // per_fold))
     return pairs

@@ -17,7 +17,7 @@ from marn_jax.files import fingerprint
 
 _SEED = 0
 _PEOPLE = {"train": 1000, "validation": 180, "test": 500}  # All who have two photographs.
-_CLIPS_A_PERSON = 4
+_CLIPS_PER_PERSON = 4
 
 
 class LfwClips(LfwPhotographs):
@@ -26,7 +26,7 @@ class LfwClips(LfwPhotographs):
     VERSION = tfds.core.Version("1.0.0")
     simulated = True
     official_media: ClassVar[int | None] = 9742
-    _photographs_a_person: int | None = _CLIPS_A_PERSON
+    _photographs_per_person: int | None = _CLIPS_PER_PERSON
 
     def list_media(self) -> list[Medium]:
         media = []
@@ -68,7 +68,7 @@ class LfwClips(LfwPhotographs):
     def _people_by_split(self) -> dict[str, list[list[Path]]]:
         """Each person's photographs. A partial copy is divided in the same proportions."""
         people = [
-            p[: self._photographs_a_person]
+            p[: self._photographs_per_person]
             for p in self.photographs_by_person().values()
             if len(p) > 1
         ]
@@ -111,7 +111,7 @@ class LfwPeople(LfwClips):
 
     simulated = False
     official_media = 9164
-    _photographs_a_person: int | None = None
+    _photographs_per_person: int | None = None
 
     def _media_of(self, path: Path, intruder: Path, split: str) -> list[Medium]:
         return [Medium(path.stem, path.parent.name, "still", (path,), split)]

@@ -35,7 +35,7 @@ class MsCeleb(FaceDataset):
         "give the folder with its one .tsv of faces "
         "and a clean list, such as MS-Celeb-1M_clean_list.txt or the WashList that MARN used"
     )
-    frames_a_record = 1
+    frames_per_record = 1
     shares_files = True
 
     def list_media(self) -> list[Medium]:

@@ -26,7 +26,7 @@ class Recordio(FaceDataset):
         "InsightFace lists its packs, for non-commercial research, under recognition/_datasets_ "
         "at github.com/deepinsight/insightface; give the folder with train.rec and train.idx"
     )
-    frames_a_record = 1
+    frames_per_record = 1
     shares_files = True
 
     def list_media(self) -> list[Medium]:

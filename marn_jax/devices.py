@@ -38,8 +38,7 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def is_bound_by_launches() -> bool:
-    """On an accelerator an aggregator's step is too small to fill it, so steps and seeds join."""
+def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 

@@ -21,7 +21,7 @@ from marn_jax.features.templates import TemplateBatch
 
 _ANCHORS = 64  # Frames are compared with this many of their clip's, so the cost is linear.
 _DUPLICATE_WIDTH = 0.05  # In cosine.
-_LOGITS_A_COSINE = 15.0
+_LOGITS_PER_COSINE = 15.0
 
 
 class MarnPlus(AggregatorModule):
@@ -94,7 +94,7 @@ class MarnPlus(AggregatorModule):
         # frame, where the contrastive loss has one for every clip.
         references = correction.centred(batch.references) if self.correct else batch.references
         likeness = jnp.sum(unit(corrected) * references[:, None], axis=-1)
-        errors = sum((each / _LOGITS_A_COSINE + 0.25 - likeness) ** 2 for each in logits)
+        errors = sum((each / _LOGITS_PER_COSINE + 0.25 - likeness) ** 2 for each in logits)
         return Pooled(
             vectors,
             weights,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from marn_jax.devices import is_bound_by_launches
+from marn_jax.devices import on_accelerator
 from marn_jax.features.templates import TemplateBatch
 
 State = tuple[Array, Array]  # Hidden and cell, each `[dirs, count, B, hidden]`.
@@ -64,7 +64,7 @@ def _steps_a_block(rows: int, length: int) -> int:
 
     An accelerator takes all. A CPU wants a few hundred rows, which stay in its cache.
     """
-    if is_bound_by_launches():
+    if on_accelerator():
         return length
     return 1 if rows >= 64 else math.gcd(length, 16 if rows >= 8 else 64)
 
@@ -117,7 +117,7 @@ def _product(rows: Array, kernel: Array) -> Array:
 def _product_gradients(given: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     rows, kernel = given
     # XLA's CPU product is a third slower if it has to transpose its left side as it goes.
-    turned = rows.mT if is_bound_by_launches() else lax.optimization_barrier(rows.mT)
+    turned = rows.mT if on_accelerator() else lax.optimization_barrier(rows.mT)
     return gradient @ kernel.mT, turned @ gradient
 
 

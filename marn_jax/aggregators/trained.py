@@ -15,8 +15,8 @@ from marn_jax.aggregators.chunks import pool_in_chunks
 from marn_jax.aggregators.classifier import class_logits, count_votes
 from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
 from marn_jax.devices import (
-    is_bound_by_launches,
     join_rows,
+    on_accelerator,
     own_rows,
     replicate,
     replicated,
@@ -37,7 +37,7 @@ from marn_jax.features.templates import (
 from marn_jax.seen import Seen
 
 MOST_PARAMETERS = 2**30
-FRAMES_A_CHUNK = 16384  # Longer templates are pooled in chunks of this size.
+FRAMES_PER_CHUNK = 16384  # Longer templates are pooled in chunks of this size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Aggregator:
         checked = [
             self._template(frames, kind, f"template {i}") for i, frames in enumerate(templates)
         ]
-        return self.unit_vectors(checked)
+        return self.vectors(checked)
 
     def attention(self, frames: np.ndarray, kind: str = "video") -> np.ndarray:
         """The weight of each of `[n, D]` frames, `[n]`, summing to 1."""
@@ -76,8 +76,11 @@ class Aggregator:
         weights[np.any(frames, axis=1)] = attention[0, : len(template)]
         return unit_rows(vectors)[0], weights
 
-    def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray:
+    def vectors(self, templates: Sequence[Template]) -> np.ndarray:
         return unit_rows(self._vectors(templates))
+
+    def score(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return first @ second.mT
 
     def require_embedder(self, embedder: dict[str, Any], dimension: int) -> None:
         """Refuses another network's features, on which trained weights give silent nonsense."""
@@ -160,16 +163,16 @@ class Aggregator:
         groups = defaultdict(list)
         for row, template in sorted(enumerate(templates), key=lambda each: -len(each[1])):
             groups[template.is_video, _padded_length(len(template))].append(row)
-        frames_a_batch = 65536 if is_bound_by_launches() else 4096
+        frames_per_batch = 65536 if on_accelerator() else 4096
         blocks = []
         for (is_video, length), rows in groups.items():
-            if length > FRAMES_A_CHUNK and self.module.takes_chunks:
+            if length > FRAMES_PER_CHUNK and self.module.takes_chunks:
                 local = jax.device_put(jax.device_get(self.variables))
                 for row in rows:
-                    chunking = (templates[row], FRAMES_A_CHUNK, self.dimension)
+                    chunking = (templates[row], FRAMES_PER_CHUNK, self.dimension)
                     yield [row], pool_in_chunks(self.module, local, *chunking)
                 continue
-            most = max(frames_a_batch // max(length, 16), 1) * jax.device_count()
+            most = max(frames_per_batch // max(length, 16), 1) * jax.device_count()
             size = min(most, 1 if len(rows) == 1 else 16 if len(rows) <= 16 else most)
             blocks += [
                 (rows[i : i + size], size, length, is_video) for i in range(0, len(rows), size)
@@ -185,7 +188,7 @@ class Aggregator:
 
         # Batches side by side use a CPU's cores, or overlap a transfer with an accelerator's work.
         # Several devices must all start their programs in one order.
-        threads = 1 if jax.device_count() > 1 else 2 if is_bound_by_launches() else usable_cores()
+        threads = 1 if jax.device_count() > 1 else 2 if on_accelerator() else usable_cores()
         with ThreadPoolExecutor(threads) as pool:
             yield from pool.map(run, blocks)
 

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from marn_jax.embedders.convolution import lower_kernel
 from marn_jax.embedders.networks import NETWORKS, Network
 from marn_jax.embedders.preprocessing import Preprocessing
 from marn_jax.errors import require_choice
 from marn_jax.files import read_json, write_json
+from marn_jax.kernels.convolution import lower_kernel
 from marn_jax.seen import Seen
 from marn_jax.weights import load_tree, save_tree
 

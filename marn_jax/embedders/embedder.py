@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from marn_jax.embedders.batches import BatchedNetwork
-from marn_jax.embedders.convolution import resolve_precision
+from marn_jax.devices import on_accelerator
+from marn_jax.embedders.inner import Moments, inner_extras
 from marn_jax.embedders.preprocessing import PRESETS, Preprocessing, preset_named
 from marn_jax.embedders.published import SFACE
 from marn_jax.errors import InputError
 from marn_jax.files import file_sha256, fingerprint
 from marn_jax.hub import download
+from marn_jax.kernels.batches import BatchedNetwork
+from marn_jax.kernels.convolution import resolve_precision
 from marn_jax.prefetch import blocks_ahead
 from marn_jax.seen import Seen
 
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from marn_jax.embedders.backbone import Backbone
     from marn_jax.embedders.onnx_graph import Graph
 
-Forward = Callable[[Any, jax.Array], jax.Array]  # (weights, scaled pixels) -> embeddings
+Forward = Callable[[Any, jax.Array], tuple[jax.Array, Moments]]  # Of weights and scaled pixels.
 
 
 class Embedder:
@@ -36,46 +38,62 @@ class Embedder:
         identity: dict[str, Any],
         seen: Seen | None = None,
     ):
-        self._build, self._preprocessing, self.seen = build, preprocessing, seen
+        self._build, self._preprocessing, self.seen = cache(build), preprocessing, seen
         self.crop_size = (preprocessing.height, preprocessing.width)
         self.identity = identity | {"preprocessing": asdict(preprocessing)}
 
     @classmethod
     def of_backbone(cls, backbone: "Backbone", identity: dict[str, Any]) -> "Embedder":
-        def build() -> tuple[Any, Any]:
-            return backbone.module(identity["precision"]).apply, backbone.lowered(
-                identity["precision"]
-            )
+        precision = identity["precision"]
+
+        def forward(weights: Any, pixels: jax.Array) -> tuple[jax.Array, Moments]:
+            module = backbone.module(precision)
+            embeddings, sown = module.apply(weights, pixels, mutable="intermediates")
+            return embeddings, sown["intermediates"]["moments"]
+
+        def build() -> tuple[Forward, Any]:
+            return forward, backbone.lowered(precision)
 
         return cls(build, backbone.preprocessing, identity | backbone.about, backbone.seen)
 
     def embed(self, crops: np.ndarray) -> np.ndarray:
         """uint8 RGB `[n, H, W, 3]` to raw float32 `[n, D]`."""
-        crops = np.asarray(crops)
+        return self.describe(crops)["features"]
+
+    def describe(self, crops: np.ndarray, inner: bool = False) -> dict[str, np.ndarray]:
+        """The embeddings as "features" and, with `inner`, the extras of the inner layers."""
+        crops, network = np.asarray(crops), self._with_inner if inner else self._network
         if crops.dtype != np.uint8 or crops.shape[1:] != (*self.crop_size, 3):
             height, width = self.crop_size
             raise InputError(
                 f"crops must be aligned uint8 RGB of shape [n, {height}, {width}, 3], "
                 f"not {crops.dtype} of shape {list(crops.shape)}"
             )
+        found = network(crops)
         if self.identity.get("flip"):
-            return (self._network(crops) + self._network(crops[:, :, ::-1])) / 2
-        return self._network(crops)
+            return jax.tree.map(lambda a, b: (a + b) / 2, found, network(crops[:, :, ::-1]))
+        return found
 
-    def embed_stream(self, crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Embeds crops as they come, a block at a time, while the next block is decoded."""
-        blocks = blocks_ahead(iter(crops), self._network.appetite)
-        return (self.embed(np.stack(block)) for block in blocks)
+    def in_blocks(self, crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Stacks of crops that keep the network busy, each decoded while the last is used."""
+        return map(np.stack, blocks_ahead(iter(crops), self._network.preferred_batch_size))
 
     @cached_property
     def _network(self) -> BatchedNetwork:
+        return self._batched(lambda moments: {})
+
+    @cached_property
+    def _with_inner(self) -> BatchedNetwork:
+        return self._batched(inner_extras)
+
+    def _batched(self, extras: Callable[[Moments], dict[str, jax.Array]]) -> BatchedNetwork:
         forward, weights = self._build()
-        batches = (16, 2) if jax.default_backend() == "cpu" else (256, 16)
-        return BatchedNetwork(
-            lambda weights, crops: forward(weights, self._preprocessing.apply(crops)),
-            weights,
-            *batches,
-        )
+
+        def run(weights: Any, crops: jax.Array) -> dict[str, jax.Array]:
+            embeddings, moments = forward(weights, self._preprocessing.apply(crops))
+            return {"features": embeddings} | extras(moments)
+
+        return BatchedNetwork(run, weights, *((256, 16) if on_accelerator() else (16, 2)))
 
 
 def load_embedder(
@@ -105,7 +123,7 @@ def load_embedder(
             preprocessing = replace(preprocessing, offset=0.0, scale=1.0)
         if graph.external_files:
             identity["external"] = fingerprint(list(map(file_sha256, graph.external_files)))
-        return Embedder(lambda: (graph.embedding, graph.weights), preprocessing, identity)
+        return Embedder(lambda: (graph.forward, graph.weights), preprocessing, identity)
     backbone = load_backbone(path, preset)
     return Embedder.of_backbone(
         backbone, identity | ({"name": backbone.network} if path.is_dir() else {})
@@ -147,7 +165,7 @@ def _sface(path: Path, identity: tuple[tuple[str, Any], ...]) -> Embedder:
 
     def build() -> tuple[Forward, Any]:
         graph = _graph(path, PRESETS["sface"], dict(identity)["precision"])
-        return graph.embedding, graph.weights
+        return graph.forward, graph.weights
 
     return Embedder(build, PRESETS["sface"], dict(identity))
 

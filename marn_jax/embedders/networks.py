@@ -8,7 +8,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from marn_jax.embedders.convolution import convolve, matmul
+from marn_jax.embedders.inner import map_moments
+from marn_jax.kernels.convolution import convolve, matmul
 
 
 class Conv(nn.Module):
@@ -70,6 +71,9 @@ class Network(nn.Module):
     def channels(self, stage: int) -> int:
         return max(round(min(64 << stage, 512) * self.width), 1)
 
+    def keep_map(self, x: Array) -> None:
+        self.sow("intermediates", "moments", map_moments(x))
+
 
 class SphereNet(Network):
     """The residual network of SphereFace (Liu et al. 2017), which is MARN's base network.
@@ -97,6 +101,7 @@ class SphereNet(Network):
                     )(branch)
                     branch = PRelu(name=f"{name}_prelu{half}")(branch)
                 x = x + branch
+            self.keep_map(x)
         x = Dense(self.dimension, self.precision, name="fc")(x)
         return nn.BatchNorm(
             not training, momentum=0.9, epsilon=1e-3, use_scale=False, name="features"
@@ -131,6 +136,7 @@ class IResNet(Network):
                         conv(size=1, stride=2, name=name + "shortcut_down")(x)
                     )
                 x = x + norm(name=name + "bn3")(branch)
+            self.keep_map(x)
         x = Dense(self.dimension, self.precision, name="fc")(norm(name="bn2")(x))
         return norm(use_scale=not self.adaface, use_bias=not self.adaface, name="features")(x)
 
@@ -150,6 +156,7 @@ class Vgg(Network):
                 )
                 x = nn.relu(conv(x))
             x = nn.max_pool(x, (2, 2), (2, 2))
+            self.keep_map(x)
         x = nn.relu(Dense(round(4096 * self.width), self.precision, name="fc6")(x))
         return Dense(self.dimension, self.precision, name="fc7")(x)
 

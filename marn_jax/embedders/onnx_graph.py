@@ -13,9 +13,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from jax import Array
 
-from marn_jax.embedders.convolution import lower_kernel
+from marn_jax.embedders.inner import Moments, map_moments
 from marn_jax.embedders.onnx_operators import ELEMENTWISE, OPERATORS, SPATIAL, Node, Tensor
 from marn_jax.errors import InputError
+from marn_jax.kernels.convolution import lower_kernel
 
 # On a CPU, this many images' activations fit the cache.
 _MICRO_BATCH = 2
@@ -47,10 +48,11 @@ class Graph:
         return bool(abs(white - black) < 16 or (black < -64 and abs(white - black) < 256))
 
     def __call__(self, weights: dict[str, Array], images: Array) -> dict[str, Array]:
-        """Runs float32 `[n, H, W, 3]` images. Each output has ONNX's layout, n first.
+        """Runs float32 `[n, H, W, 3]` images. Each output has ONNX's layout, n first."""
+        return self._run(weights, images)[0]
 
-        The graph is mapped over single images, so one that fixes its batch at 1 takes any n.
-        """
+    def _run(self, weights: dict[str, Array], images: Array) -> tuple[dict[str, Array], Moments]:
+        """The graph is mapped over single images, so one that fixes its batch at 1 takes any n."""
         # Dense layers are bound by reading their weights, so they take the whole batch at once.
         cut = max(
             (i + 1 for i, node in enumerate(self.nodes) if node.operator == "Conv"), default=0
@@ -58,15 +60,18 @@ class Graph:
         needed = {name for node in self.nodes[cut:] for name in node.inputs} | set(self.outputs)
         constants: dict[str, Tensor] = self.settings | weights
 
-        def run(nodes: list[Node], kept: set[str], values: dict[str, Array]) -> dict[str, Array]:
-            values = dict(values)
+        def run(nodes: list[Node], kept: set[str], values: dict[str, Array]) -> tuple[Any, Any]:
+            values, maps = dict(values), {}
             for node in nodes:
                 known = constants | values
                 result = _apply(
                     node, [known[name] if name else None for name in node.inputs], values
                 )
                 (values if isinstance(result, jax.Array) else constants)[node.output] = result
-            return {name: value for name, value in values.items() if name in kept}
+                if node.output in values and _is_reduced_map(result.shape, images.shape):
+                    maps[result.shape[1]] = result
+            moments = {height: map_moments(last)[0] for height, last in maps.items()}
+            return {name: value for name, value in values.items() if name in kept}, moments
 
         trunk = partial(run, self.nodes[:cut], needed)
         values = {self.input: images[:, None]}
@@ -75,18 +80,28 @@ class Graph:
             node.operator == "Conv" and constants.get(node.inputs[1], images).ndim == 3
             for node in self.nodes
         ):
-            values = jax.lax.map(trunk, values, batch_size=_MICRO_BATCH)
+            values, early = jax.lax.map(trunk, values, batch_size=_MICRO_BATCH)
         else:
-            values = jax.vmap(trunk)(values)
-        values = jax.vmap(partial(run, self.nodes[cut:], set(self.outputs)))(values)
-        return {name: jax.vmap(_channels_first)(values[name])[:, 0] for name in self.outputs}
+            values, early = jax.vmap(trunk)(values)
+        values, late = jax.vmap(partial(run, self.nodes[cut:], set(self.outputs)))(values)
+        outputs = {name: jax.vmap(_channels_first)(values[name])[:, 0] for name in self.outputs}
+        return outputs, [(early | late)[height] for height in sorted(early | late, reverse=True)]
 
-    def embedding(self, weights: dict[str, Array], images: Array) -> Array:
+    def forward(self, weights: dict[str, Array], images: Array) -> tuple[Array, Moments]:
         """`[n, D]`: the first output, times its length if a second gives that, as in AdaFace."""
-        first, *others = (
-            value.reshape(len(images), -1) for value in self(weights, images).values()
-        )
-        return first * others[0] if [other.shape[1] for other in others] == [1] else first
+        outputs, moments = self._run(weights, images)
+        first, *others = (value.reshape(len(images), -1) for value in outputs.values())
+        has_length = [other.shape[1] for other in others] == [1]
+        return first * others[0] if has_length else first, moments
+
+
+def _is_reduced_map(shape: tuple[int, ...], images: tuple[int, ...]) -> bool:
+    """Whether `shape` is a feature map's: smaller than the crop, and of its proportions."""
+    return (
+        len(shape) == 4
+        and 1 < shape[1] <= (images[1] + 1) // 2
+        and abs(shape[2] - shape[1] * images[2] / images[1]) <= 1
+    )
 
 
 def import_graph(path: Path, precision: str) -> Graph:

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from marn_jax.embedders.convolution import convolve, matmul, max_pool
 from marn_jax.errors import InputError
+from marn_jax.kernels.convolution import convolve, matmul, max_pool
 
 Tensor = Any  # A NumPy constant or a traced JAX array.
 

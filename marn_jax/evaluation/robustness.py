@@ -57,7 +57,7 @@ def robustness_curves(
     recogniser: Recogniser, store: FeatureStore, protocol: Identification
 ) -> dict[str, np.ndarray]:
     """For each stress, `[2, levels]`: its levels and rank-1. Every method sees the same clips."""
-    gallery = recogniser.unit_vectors(read_templates(store, protocol.gallery))
+    gallery = recogniser.vectors(read_templates(store, protocol.gallery))
     enrolled = store.media.subject_ids[protocol.gallery.first_media]
     subjects = store.media.subject_ids[protocol.probes.first_media]
     probes, mates = read_templates(store, protocol.probes), read_templates(store, protocol.gallery)
@@ -80,7 +80,7 @@ def robustness_curves(
         for start in range(0, len(clips), _PROBES_AT_ONCE):
             rows = range(start, min(start + _PROBES_AT_ONCE, len(clips)))
             stressed = [Template([stress(clips[i], level, **contexts[i])]) for i in rows]
-            vectors.append(recogniser.unit_vectors(stressed))
+            vectors.append(recogniser.vectors(stressed))
         return metrics.cmc(np.concatenate(vectors) @ gallery.T, subjects[chosen], enrolled)[0]
 
     return {

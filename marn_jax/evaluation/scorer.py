@@ -30,7 +30,9 @@ class Recogniser(Protocol):
     @property
     def votes(self) -> bool: ...
 
-    def unit_vectors(self, templates: Sequence[Template]) -> np.ndarray: ...
+    def vectors(self, templates: Sequence[Template]) -> np.ndarray: ...
+
+    def score(self, first: np.ndarray, second: np.ndarray) -> np.ndarray: ...
 
     def class_scores(self, templates: Sequence[Template]) -> np.ndarray: ...
 
@@ -46,16 +48,16 @@ class Scorer:
 
     def score(self, protocol: protocols.Protocol, twin: "Scorer | None" = None) -> Outcome:
         """A `twin` has the same media at another quality: the gallery, or pairs' second sides."""
-        media, twin = self._store.media, twin or self
+        media, twin, score = self._store.media, twin or self, self._recogniser.score
         if isinstance(protocol, Identification):
             probes, gallery = self.vectors(protocol.probes), twin.vectors(protocol.gallery)
-            return identify(protocol, media, probes, gallery, self._convention)
+            return identify(protocol, media, probes, gallery, self._convention, score)
         if isinstance(protocol, Verification | AllPairs):
             first = self.vectors(protocol.templates)
             second = None if twin is self else twin.vectors(protocol.templates)
             if isinstance(protocol, AllPairs):
-                return verify_all(protocol, media, first, second)
-            return verify(protocol, media, first, second)
+                return verify_all(protocol, media, first, second, score)
+            return verify(protocol, media, first, second, score)
         templates, classes = (
             read_templates(self._store, protocol.templates),
             self._recogniser.about["classes"],
@@ -90,5 +92,5 @@ class Scorer:
         ]
         pairs = zip(keys, read_templates(self._store, templates), strict=True)
         if new := {key: template for key, template in pairs if key not in self._pooled}:
-            self._pooled |= zip(new, self._recogniser.unit_vectors(list(new.values())), strict=True)
+            self._pooled |= zip(new, self._recogniser.vectors(list(new.values())), strict=True)
         return np.stack([self._pooled[key] for key in keys])

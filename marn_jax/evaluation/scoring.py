@@ -1,5 +1,6 @@
-"""Each kind of protocol's outcome, from its templates' unit vectors."""
+"""Each kind of protocol's outcome, from its templates' vectors. An empty template's is zero."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,19 @@ from marn_jax.features.media import Media
 from marn_jax.features.protocols import AllPairs, Classification, Identification, Verification
 
 _RATES = np.logspace(-6, 0, 121)  # Where curves are sampled.
-_SCORES_A_BLOCK = 1 << 22
-_SCORES_A_TABLE = 1 << 27
+_SCORES_PER_BLOCK = 1 << 22
+_SCORES_PER_TABLE = 1 << 27
+_CELLS_PER_PAIR = 64  # A list that uses less of its table than this is scored pair by pair.
 _STRICT = Convention()
+
+Score = Callable[
+    [np.ndarray, np.ndarray], np.ndarray
+]  # `[..., n, E]`, `[..., m, E]`: `[..., n, m]`
+
+
+def dot_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The cosines of unit vectors."""
+    return first @ second.mT
 
 
 def identify(
@@ -23,8 +34,9 @@ def identify(
     probes: np.ndarray,
     gallery: np.ndarray,
     convention: Convention = _STRICT,
+    score: Score = dot_products,
 ) -> Outcome:
-    """Ranks, open-set rates, and verification over all probe-gallery pairs, from unit vectors."""
+    """Ranks, open-set rates, and verification over all probe-gallery pairs."""
     probe_rows, gallery_rows = protocol.probes.first_media, protocol.gallery.first_media
     people, owners = _people(media, np.concatenate([probe_rows, gallery_rows]))
     enrolled, empty = owners[len(probes) :], ~gallery.any(axis=1)
@@ -32,10 +44,10 @@ def identify(
     distinct, columns = np.unique(gallery, axis=0, return_inverse=True)
     views = [np.ones(len(gallery), bool), *(protocol.parts == p for p in np.unique(protocol.parts))]
     searches, impostors = [], ImpostorCollector(len(probes) * len(gallery), len(people))
-    step = max(_SCORES_A_BLOCK // len(gallery), 1)
+    step = max(_SCORES_PER_BLOCK // len(gallery), 1)
     for start in range(0, len(probes), step):
         rows, block = probe_rows[start : start + step], probes[start : start + step]
-        scores = (block @ distinct.T)[:, columns]
+        scores = score(block, distinct)[:, columns]
         apart = media.source_ids[rows, None] != media.source_ids[gallery_rows]
         apart |= not protocol.sources_apart
         scores[~apart | empty | ~block.any(axis=1, keepdims=True)] = -np.inf
@@ -82,7 +94,11 @@ def identify(
 
 
 def verify_all(
-    protocol: AllPairs, media: Media, vectors: np.ndarray, twins: np.ndarray | None = None
+    protocol: AllPairs,
+    media: Media,
+    vectors: np.ndarray,
+    twins: np.ndarray | None = None,
+    score: Score = dot_products,
 ) -> Outcome:
     """TAR at FAR. Two templates make one pair or, against `twins`, one each way round."""
     rows, others = protocol.templates.first_media, vectors if twins is None else twins
@@ -90,8 +106,8 @@ def verify_all(
     empty_first, empty = _is_empty(vectors), _is_empty(others)
     genuine, owners = [], []
     impostors = ImpostorCollector(len(rows) ** 2 // (2 if twins is None else 1), len(people))
-    for block in np.array_split(np.arange(len(rows)), -(-(len(rows) ** 2) // _SCORES_A_BLOCK)):
-        scores = vectors[block] @ others.T
+    for block in np.array_split(np.arange(len(rows)), -(-(len(rows) ** 2) // _SCORES_PER_BLOCK)):
+        scores = score(vectors[block], others)
         scores[empty_first[block]] = scores[:, empty] = -np.inf
         paired, same = sources[block, None] != sources, subjects[block, None] == subjects
         if twins is None:
@@ -115,7 +131,11 @@ def verify_all(
 
 
 def verify(
-    protocol: Verification, media: Media, vectors: np.ndarray, twins: np.ndarray | None = None
+    protocol: Verification,
+    media: Media,
+    vectors: np.ndarray,
+    twins: np.ndarray | None = None,
+    score: Score = dot_products,
 ) -> Outcome:
     """TAR at FAR, and accuracy if there are folds. A pair goes under its first template."""
     pairs, same, rows = protocol.pairs, protocol.same, protocol.templates.first_media
@@ -123,7 +143,8 @@ def verify(
         vectors, pairs = np.concatenate([vectors, twins]), pairs + np.array([0, len(vectors)])
         rows = np.tile(rows, 2)
     uses = np.array([np.bincount(side, minlength=len(vectors)) for side in pairs.T])
-    scores, used, empty = pair_scores(vectors, pairs, uses), uses.any(axis=0), _is_empty(vectors)
+    scores = pair_scores(vectors, pairs, uses, score)
+    used, empty = uses.any(axis=0), _is_empty(vectors)
     owners = np.zeros(len(rows), int)
     people, owners[used] = _people(media, rows[used])
     impostors = ImpostorCollector(len(pairs), len(people))
@@ -154,24 +175,30 @@ def verify(
     )
 
 
-def pair_scores(vectors: np.ndarray, pairs: np.ndarray, uses: Any = None) -> np.ndarray:
-    """The cosine of each of `[p, 2]` pairs of unit vectors; minus infinity if either is empty.
+def pair_scores(
+    vectors: np.ndarray, pairs: np.ndarray, uses: Any = None, score: Score = dot_products
+) -> np.ndarray:
+    """The score of each of `[p, 2]` pairs of vectors; minus infinity if either is empty.
 
-    Multiplying all the first sides by all the second and picking from the table is far faster
+    Scoring all the first sides against all the second and picking from the table is far faster
     than gathering two vectors for each pair, even where most of the table goes unused.
     `uses`, if it is at hand, is how often each vector is on each side: `[2, vectors]`.
     """
     if uses is None:
         uses = np.array([np.bincount(side, minlength=len(vectors)) for side in pairs.T])
     used = uses > 0
+    if np.prod(used.sum(axis=1)) > _CELLS_PER_PAIR * len(pairs):
+        blocks = np.array_split(pairs, -(-len(pairs) * vectors.shape[1] // _SCORES_PER_BLOCK))
+        scores = np.concatenate([score(*vectors[block.T, None])[:, 0, 0] for block in blocks])
+        return np.where(_is_empty(vectors)[pairs].any(axis=1), -np.inf, scores)
     rows, columns = (
         (np.cumsum(flags, dtype=np.int32) - 1)[side]
         for flags, side in zip(used, pairs.T, strict=True)
     )
     first, second = vectors[used[0]], vectors[used[1]]
-    scores, step = np.empty(len(pairs), vectors.dtype), max(_SCORES_A_TABLE // len(second), 1)
+    scores, step = np.empty(len(pairs), vectors.dtype), max(_SCORES_PER_TABLE // len(second), 1)
     for start in range(0, len(first), step):
-        table = first[start : start + step] @ second.T
+        table = score(first[start : start + step], second)
         table[~first[start : start + step].any(axis=1)] = table[:, ~second.any(axis=1)] = -np.inf
         own = slice(None) if step >= len(first) else rows // step == start // step
         scores[own] = table.take((rows[own] - start) * len(second) + columns[own])

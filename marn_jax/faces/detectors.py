@@ -13,7 +13,7 @@ from marn_jax.faces.detections import Detector
 from marn_jax.faces.mtcnn import Mtcnn
 from marn_jax.faces.yunet import YuNet
 
-_PIXELS_A_BATCH = 1 << 21
+_PIXELS_PER_BATCH = 1 << 21
 
 
 def load_detector(name: str, threshold: float | None = None) -> Detector:
@@ -32,7 +32,7 @@ def in_batches(
     """Numbered frames in batches of one size, which hold a bounded number of pixels."""
     for (height, width), alike in groupby(frames, key=lambda numbered: numbered[1].shape[:2]):
         while batch := list(
-            islice(alike, int(np.clip(_PIXELS_A_BATCH // (height * width), 2, 16)))
+            islice(alike, int(np.clip(_PIXELS_PER_BATCH // (height * width), 2, 16)))
         ):
             numbers, pictures = zip(*batch, strict=True)
             yield numbers, pictures

@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 from marn_jax.boxes import suppress
-from marn_jax.embedders.batches import BatchedNetwork
 from marn_jax.faces.detections import REACH, Detections, padded_size
 from marn_jax.faces.mtcnn_networks import find_weights, forward, load_weights
 from marn_jax.files import file_sha256
+from marn_jax.kernels.batches import BatchedNetwork
 
 _SMALLEST_FACE = 20
 _PYRAMID_FACTOR = 0.709

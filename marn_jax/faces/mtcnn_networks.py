@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from marn_jax.embedders.convolution import convolve, matmul, max_pool
 from marn_jax.embedders.weight_files import read_tensors, require_tensors
 from marn_jax.errors import InputError
+from marn_jax.kernels.convolution import convolve, matmul, max_pool
 
 Weights = dict[str, Array]
 

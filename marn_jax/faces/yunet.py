@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from marn_jax.boxes import suppress
-from marn_jax.embedders.batches import BatchedNetwork
 from marn_jax.embedders.onnx_graph import Graph, import_graph
 from marn_jax.embedders.published import YUNET
 from marn_jax.faces.detections import REACH, Detections, padded_size
+from marn_jax.kernels.batches import BatchedNetwork
 
 _STRIDES = (8, 16, 32)
 _LONGEST_SIDE = 1920

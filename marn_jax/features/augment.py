@@ -10,14 +10,14 @@ from jax import Array
 Frames = tuple[Array, Array]
 
 
-def augment(rows: Array, lengths: Array, a_subject: int, shares: Array, dice: Array) -> Frames:
-    """Applies each change to its share of the templates; `a_subject` of them are adjacent.
+def augment(rows: Array, lengths: Array, per_subject: int, shares: Array, dice: Array) -> Frames:
+    """Applies each change to its share of the templates; `per_subject` of them are adjacent.
 
     `dice` is `[changes, 3, B, 1]`.
     """
     for (change, _), share, own in zip(AUGMENTATIONS.values(), shares, dice, strict=True):
         chosen = (own[0] < share) & (lengths > 0)
-        new_rows, new_lengths = change(rows, lengths, a_subject, own[1:])
+        new_rows, new_lengths = change(rows, lengths, per_subject, own[1:])
         rows, lengths = jnp.where(chosen, new_rows, rows), jnp.where(chosen, new_lengths, lengths)
     return rows, lengths
 
@@ -46,11 +46,11 @@ def _stall(rows: Array, lengths: Array, _: int, dice: Array) -> Frames:
     return _take(rows, lengths, moving * lengths // jnp.maximum(lengths - sizes, 1)), lengths
 
 
-def _intrude(rows: Array, lengths: Array, a_subject: int, dice: Array) -> Frames:
+def _intrude(rows: Array, lengths: Array, per_subject: int, dice: Array) -> Frames:
     """A stretch of the neighbouring subject's clip replaces up to 40% of the frames."""
     first, sizes = _stretch(lengths, 0.1, 0.4, dice)
     times = jnp.arange(rows.shape[1])
-    donors, donor_lengths = (jnp.roll(each, a_subject, axis=0) for each in (rows, lengths))
+    donors, donor_lengths = (jnp.roll(each, per_subject, axis=0) for each in (rows, lengths))
     replaced = (times >= first) & (times < first + sizes) & (times < donor_lengths)
     return jnp.where(replaced, donors, rows), lengths
 

@@ -25,7 +25,7 @@ IDENTIFICATIONS = {
 }
 DERIVED = (*IDENTIFICATIONS, "all_pairs", "classification")
 MOST_PAIRED = 200_000  # Templates in `all_pairs`.
-_STILLS_A_SET = 3
+_STILLS_PER_SET = 3
 
 
 def derive_protocols(
@@ -86,7 +86,7 @@ def _identification(
         apart = media.source_ids[rows] != media.source_ids[gallery[-1]]
         others = rows[apart & (media.kinds[rows] == probe_kind)]
         if pooled:
-            sets = np.split(others, range(_STILLS_A_SET, len(others), _STILLS_A_SET))
+            sets = np.split(others, range(_STILLS_PER_SET, len(others), _STILLS_PER_SET))
             probes += [stills for stills in sets if len(stills) > 1]
         else:
             probes += list(others)

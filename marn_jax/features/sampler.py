@@ -17,7 +17,7 @@ from marn_jax.features.media import group_rows
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import unit_rows
 
-_FRAMES_A_STILL_SET = 8
+_FRAMES_PER_STILL_SET = 8
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +84,7 @@ class Sampler:
         pools = []
         for is_video, count, longest in (
             (True, templates, frames),
-            (False, stills, min(frames, _FRAMES_A_STILL_SET)),
+            (False, stills, min(frames, _FRAMES_PER_STILL_SET)),
         ):
             alike = media.is_video[rows] == is_video
             if count and alike.any():

@@ -22,7 +22,7 @@ from marn_jax.features.protocols import Protocol
 from marn_jax.files import atomic_write, exclusive, read_json, write_json, writing_in
 
 FORMAT = 1
-FRAMES_A_BLOCK = 2048  # Blocks then end on page boundaries, so that hosts can write side by side.
+FRAMES_PER_BLOCK = 2048  # Blocks then end on page boundaries, so that hosts can write side by side.
 _DTYPE = np.dtype("<f2")
 _PARTS = ("features.f16", "media.npz")
 
@@ -70,7 +70,7 @@ def open_store(folder: Path) -> FeatureStore:
         raise damaged from error
     # Release 0.1.0 kept no hashes, and could seal a store in which whole blocks were zero.
     has_holes = not hashes and not all(
-        features[start : start + 64].any() for start in range(0, len(features), FRAMES_A_BLOCK)
+        features[start : start + 64].any() for start in range(0, len(features), FRAMES_PER_BLOCK)
     )
     if has_holes or hashes != {path.name: digest for path, digest in found.items()}:
         raise damaged
@@ -95,11 +95,11 @@ class StoreWriter:
 
     def missing(self, shard: tuple[int, int] = (0, 1)) -> list[range]:
         """The frames of each block of the i-th of n shares that is still to be written."""
-        starts = range(0, self._frames, FRAMES_A_BLOCK)[shard[0] :: shard[1]]
+        starts = range(0, self._frames, FRAMES_PER_BLOCK)[shard[0] :: shard[1]]
         waiting = [start for start in starts if not self._is_written(start)]
         # Sealing removes the marks, so this is asked after them.
         waiting = [] if store_exists(self._folder) else waiting
-        return [range(start, min(start + FRAMES_A_BLOCK, self._frames)) for start in waiting]
+        return [range(start, min(start + FRAMES_PER_BLOCK, self._frames)) for start in waiting]
 
     def write(self, frames: range, features: np.ndarray) -> None:
         if not np.all(np.abs(features) <= np.finfo(_DTYPE).max):

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from marn_jax.devices import is_leader, shared_folder
 from marn_jax.embedders.backbone import Backbone
-from marn_jax.embedders.convolution import resolve_precision
 from marn_jax.embedders.embedder import Embedder, load_backbone, load_embedder, weights_sha256
 from marn_jax.embedders.preprocessing import preset_named
 from marn_jax.errors import DamagedError, InputError
 from marn_jax.features.protocols import Verification
 from marn_jax.features.store import FeatureStore
+from marn_jax.kernels.convolution import resolve_precision
 from marn_jax.pipeline import workdir as workdirs
 from marn_jax.pipeline.audit import Audit
 from marn_jax.pipeline.data import AnyEmbedder, Dataset, Memo

@@ -118,7 +118,8 @@ class TemplateMaker:
                         places.append((index, number))
                         yield crop
 
-        embeddings = [row for block in self._embedder.embed_stream(crops()) for row in block]
+        blocks = map(self._embedder.embed, self._embedder.in_blocks(crops()))
+        embeddings = [row for block in blocks for row in block]
         if jobs:
             raise InputError(f"{footage.path} changed while it was read; try again")
         for (index, number), embedding in zip(places, embeddings, strict=True):

@@ -210,7 +210,7 @@ def _fill_store(
     ) as bar:
         for frames in blocks:
             crops = islice(pictures.read_crops(frames.start), len(frames))
-            features = np.concatenate(list(embedder.embed_stream(crops)))
+            features = np.concatenate(list(map(embedder.embed, embedder.in_blocks(crops))))
             writer.write(frames, features if weights is None else features * weights[frames, None])
             bar.update(len(frames))
     wait_for_hosts()

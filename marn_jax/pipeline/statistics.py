@@ -21,7 +21,7 @@ from marn_jax.reporting.results import FORMAT
 from marn_jax.reporting.statistics import draw_faces, draw_histograms
 
 _MOST_FRAMES = 20_000  # Blur is measured on an even sample of this size.
-_SUBJECTS, _FRAMES_A_SUBJECT, _CENTRES = 4, 1000, 8
+_SUBJECTS, _FRAMES_PER_SUBJECT, _CENTRES = 4, 1000, 8
 
 
 def describe_dataset(job: Job) -> Path:
@@ -64,9 +64,9 @@ def _write_statistics(
         : min(_SUBJECTS, np.count_nonzero(frames_of))
     ]:
         rows = np.flatnonzero((media.subject_ids == subject) & (media.lengths > 0))[
-            :_FRAMES_A_SUBJECT
+            :_FRAMES_PER_SUBJECT
         ]
-        clips = [_sample(dataset, media, row, _FRAMES_A_SUBJECT // len(rows)) for row in rows]
+        clips = [_sample(dataset, media, row, _FRAMES_PER_SUBJECT // len(rows)) for row in rows]
         faces, name = np.concatenate(clips), str(media.subjects[rows[0]])
         averages[name] = [_equalised(each.mean(axis=0)) for each in (faces, *clips[: _CENTRES - 1])]
         centres[name] = [_equalised(centre) for centre in face_centres(faces, _CENTRES)]

@@ -5,7 +5,7 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
-from marn_jax.devices import is_bound_by_launches, is_leader, shared_folder
+from marn_jax.devices import is_leader, on_accelerator, shared_folder
 from marn_jax.errors import InputError
 from marn_jax.files import exclusive, write_text
 from marn_jax.pipeline import workdir as workdirs
@@ -35,7 +35,7 @@ def run_sweep(experiment: Experiment, workdir: Path, shard: Shard | None = None)
         run_stages(cell.job, "audit", memo=memo)
     with shared_folder(workdir):
         workdirs.record(workdir, experiment, {})
-    if is_bound_by_launches():
+    if on_accelerator():
         _train_seeds_together(mine, memo)
     failed = []
     for number, cell in enumerate(mine, 1):

@@ -13,7 +13,7 @@ from marn_jax.aggregators.classifier import new_classifier
 from marn_jax.aggregators.contract import AggregatorModule, apply_module
 from marn_jax.aggregators.registry import build_module, options_of
 from marn_jax.aggregators.trained import Aggregator, has_parameters
-from marn_jax.devices import is_bound_by_launches, replicate, replicated
+from marn_jax.devices import on_accelerator, replicate, replicated
 from marn_jax.errors import InputError
 from marn_jax.features.profile import profile_of
 from marn_jax.features.sampler import Sampler, training_people
@@ -47,7 +47,7 @@ class AggregatorTraining:
             "embedder": store.provenance["embedder"],
             "dataset": store.provenance["dataset"]["name"],
         }
-        self.longest_stride = LOG_EVERY if is_bound_by_launches() else 1
+        self.longest_stride = LOG_EVERY if on_accelerator() else 1
         options = options_of(name, module)
         self._untrained = Aggregator(name, module, {}, store.dimension, made_by, options)
         self.learns = has_parameters(module, store.dimension) or closed_set

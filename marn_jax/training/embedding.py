@@ -24,7 +24,7 @@ from marn_jax.training.margins import USUAL_MARGINS, MarginLoss
 from marn_jax.training.step import direction_of
 from marn_jax.training.stills import Stills, training_batches
 
-_VALIDATION_SUBJECTS, _FRAMES_A_SUBJECT = 250, 8
+_VALIDATION_SUBJECTS, _FRAMES_PER_SUBJECT = 250, 8
 
 
 class EmbedderTraining:
@@ -178,7 +178,7 @@ def _validation_pairs(stills: Stills) -> tuple[np.ndarray, np.ndarray, np.ndarra
     media, rng = stills.media, np.random.default_rng(0)
     groups = group_rows(media.subject_ids[owners])[:_VALIDATION_SUBJECTS]
     picked = np.concatenate(
-        [np.zeros(0, int), *(rng.permutation(g)[:_FRAMES_A_SUBJECT] for g in groups)]
+        [np.zeros(0, int), *(rng.permutation(g)[:_FRAMES_PER_SUBJECT] for g in groups)]
     )
     pairs = np.stack(np.triu_indices(len(picked), 1), axis=1)
     first, second = owners[picked][pairs.T]

@@ -130,7 +130,7 @@ def test_skipping_padded_steps_gives_what_an_accelerators_whole_scan_does(monkey
 
     skipping = vectors_and_gradients()
     pieces = pool_in_chunks(model.module, model.variables, template, 192, SIZE)
-    monkeypatch.setattr(recurrence, "is_bound_by_launches", lambda: True)
+    monkeypatch.setattr(recurrence, "on_accelerator", lambda: True)
     whole = vectors_and_gradients()
     jax.tree.map(partial(np.testing.assert_allclose, atol=3e-5), skipping, whole)
     np.testing.assert_allclose(pieces.vectors[0], whole[0][0], atol=3e-5)
@@ -160,7 +160,7 @@ def test_a_very_long_template_is_averaged_exactly():
 
 def test_media_count_equally_whatever_their_length():
     parts = [frames(6), frames(1)]
-    [vector] = fresh("avg_pool_media").unit_vectors([Template(parts)])
+    [vector] = fresh("avg_pool_media").vectors([Template(parts)])
     np.testing.assert_allclose(vector, unit(parts[0].mean(0) + parts[1][0]), atol=1e-6)
 
 

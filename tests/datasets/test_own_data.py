@@ -65,7 +65,7 @@ def test_a_tree_needs_no_further_work_and_broken_files_stay_in_the_count(
 def test_shards_and_interruptions_give_the_same_store_and_an_edit_a_new_one(
     studio, tree, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("marn_jax.features.store.FRAMES_A_BLOCK", 8)
+    monkeypatch.setattr("marn_jax.features.store.FRAMES_PER_BLOCK", 8)
     whole = studio.store("folder", tree)
     monkeypatch.setenv("MARN_CACHE", str(tmp_path / "second"))
     fields, crops, write, calls = (

@@ -13,9 +13,9 @@ import torch
 from benchmarks import torch_networks as peers
 from marn_jax import InputError, load_embedder
 from marn_jax.embedders.backbone import Backbone
-from marn_jax.embedders.convolution import convolve, lower_kernel
 from marn_jax.embedders.preprocessing import PRESETS
 from marn_jax.embedders.weight_files import read_tensors
+from marn_jax.kernels.convolution import convolve, lower_kernel
 from tests.support import unit
 
 CROPS = np.random.default_rng(0).integers(0, 256, (2, 112, 112, 3), np.uint8)

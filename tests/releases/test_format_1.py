@@ -74,7 +74,7 @@ def test_an_export_gives_the_same_vectors_and_is_kept_from_its_training_people()
 def test_weights_gain_their_record_unless_their_code_has_changed(monkeypatch):
     monkeypatch.setattr("marn_jax.pipeline.methods.BUILT_IN", ())  # As if they were a user's.
     with monkeypatch.context() as edit:
-        edit.setattr(Aggregator, "unit_vectors", lambda _, given: np.ones((len(given), 2)))
+        edit.setattr(Aggregator, "vectors", lambda _, given: np.ones((len(given), 2)))
         assert "code of quality_pool has changed" in refusal("train", None, "finished", {})
     marn("train", None, "finished", {})
     assert load_aggregator("finished").seen.train

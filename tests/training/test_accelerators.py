@@ -75,7 +75,7 @@ def test_joined_steps_and_seeds_from_a_streamed_store_train_the_same(tmp_path, m
     monkeypatch.setattr(AggregatorTraining, "advance", watched)
     monkeypatch.setattr(feeding, "_ROOM_ON_A_CPU", 0)
     for module in (aggregation, sweeps):
-        monkeypatch.setattr(module, "is_bound_by_launches", lambda: True)
+        monkeypatch.setattr(module, "on_accelerator", lambda: True)
     with pytest.raises(SystemExit):
         marn("sweep", "features", tmp_path / "joined", fields | {"sweep.seeds": "0"})
     marn("sweep", "features", tmp_path / "joined", fields)

@@ -23,7 +23,7 @@ class BatchedNetwork:
         self._threads = usable_cores() if on_cpu else 2 * len(self._replicas)
 
     @property
-    def appetite(self) -> int:
+    def preferred_batch_size(self) -> int:
         """How many images a call should bring to keep every thread busy."""
         return 4 * self._batch * self._threads
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from marn_jax.embedders.winograd import convolve_tiles, transform_kernel
 from marn_jax.errors import require_choice
+from marn_jax.kernels.winograd import convolve_tiles, transform_kernel
 
 Pair = tuple[int, int]
 

@@ -1,0 +1,1 @@
+"""Every fast path that depends on the device. Each is tested against its plain form."""
