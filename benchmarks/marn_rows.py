@@ -11,14 +11,17 @@ import numpy as np
 
 from benchmarks.row import RNG, Row, plain_media, same_value, torch_setups
 from marn_jax.aggregators.marn import Marn
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.devices import on_accelerator, replicate
 from marn_jax.features.sampler import Sampler
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import TemplateBatch
-from marn_jax.training.feeding import feeds, resident
+from marn_jax.inference.trained import Aggregator
+from marn_jax.training.feeding import Frames, feeds, resident
 from marn_jax.training.loop import LOG_EVERY
-from marn_jax.training.step import Objective, direction_of, take_steps
+from marn_jax.training.losses.pairs import Triplet
+from marn_jax.training.optimizers import OptimizerSpec, Rates, make_optimizer
+from marn_jax.training.state import TrainState
+from marn_jax.training.step import Objective, take_steps
 
 
 def aggregate() -> Row:
@@ -67,14 +70,17 @@ def marn_step(modes: int) -> Row:
     media = replace(media, kinds=np.full(384, "video"), splits=np.full(384, "train"))
     store = FeatureStore(features.reshape(-1, 512), media, {})
     sampler = Sampler.of(store, 0, subjects=128, templates=3, stills=0, frames=32)
-    batches = feeds(sampler, store.features, itertools.repeat(range(steps)))
-    optimizer_state = direction_of("adam").init(ours.variables)
-    learner = replicate({"variables": ours.variables, "optimizer": optimizer_state})
-    objective, rates = Objective(ours.module, "triplet", "adam", 3.0, 0), np.zeros((steps, 2))
+    stored = Frames(store.features, {})
+    batches = feeds(sampler, stored, itertools.repeat(range(steps)))
+    objective = Objective(ours.module, Triplet(3.0), OptimizerSpec("adam"), sampler.people)
+    rates = replicate(Rates(np.float32(0), np.float32(0), {"projection": np.float32(1)}))
+    state = replicate(
+        TrainState.create(ours.variables, {}, make_optimizer(objective.optimizer, rates))
+    )
 
     def our_steps() -> float:
         """With the sampling, which the peer is spared. Every batch is all of this store."""
-        stepped = take_steps(objective, [learner], [next(batches)], resident(store.features), rates)
+        stepped = take_steps(objective, [state], [next(batches)], resident(stored), rates)
         return float(jax.block_until_ready(stepped)[0][1]["loss"])
 
     inputs = torch.from_numpy(features).float().to(device)

@@ -86,7 +86,8 @@ class OpenCvTemplates:
         self._embedder, self._aggregator = load_embedder("sface"), load_aggregator("sface")
 
     def __call__(self, path: str | Path) -> np.ndarray:
-        features = np.concatenate(list(self._embedder.embed_stream(self._crops(path))))
+        blocks = self._embedder.in_blocks(self._crops(path))
+        features = np.concatenate(list(map(self._embedder.embed, blocks)))
         return self._aggregator.aggregate([features])[0]
 
     def _crops(self, path: str | Path) -> Iterator[np.ndarray]:

@@ -17,13 +17,13 @@ import jax
 import numpy as np
 
 from marn_jax.aggregators.registry import build_module
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.derived import derive_protocols
 from marn_jax.features.media import Media, with_splits
 from marn_jax.features.protocols import Identification, Templates
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import pad_templates
+from marn_jax.inference.trained import Aggregator
 from marn_jax.settings import TrainSettings
 from marn_jax.training.aggregation import AggregatorTraining
 

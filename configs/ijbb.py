@@ -13,5 +13,6 @@ def get_config() -> ConfigDict:
     config.data.name = "ijbb"
     config.embedder.flip = True
     config.model.name = "avg_pool_media"
+    config.model.weigh_by = "confidence"
     config.evaluate.convention = "insightface"
     return config

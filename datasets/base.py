@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -23,15 +22,16 @@ from tqdm import tqdm
 
 from marn_jax.datasets import cache_entries
 from marn_jax.datasets.cutting import CutMedia
+from marn_jax.datasets.medium import Medium
 from marn_jax.devices import usable_cores
 from marn_jax.digests import file_digest, file_digests
-from marn_jax.errors import DamagedError, InputError
-from marn_jax.faces.footage import Marks
+from marn_jax.errors import DamagedError, InputError, require_choice
 from marn_jax.faces.reader import FaceReader, Tally
 from marn_jax.faces.stills import decode_jpeg
-from marn_jax.features.media import Media
+from marn_jax.features.media import KINDS, SPLITS, Media
 from marn_jax.features.protocols import Protocol
 from marn_jax.files import (
+    atomic_write,
     bucket_path,
     cache_folder,
     exclusive,
@@ -45,31 +45,24 @@ from marn_jax.settings import DataSettings
 FORMAT = 1
 
 
-@dataclass(frozen=True)
-class Medium:
-    """One video or still of one subject, before it is read."""
-
-    name: str
-    subject: str
-    kind: str
-    files: tuple[Path, ...]
-    split: str = ""
-    source: str = ""  # Its own name, unless it shares its origin with another medium.
-    columns: dict[str, str] = field(default_factory=dict)
-    marks: Marks | None = None
-
-
 class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """A TFDS builder of aligned crops. Most subclasses need only give `list_media`."""
 
+    VERSION = tfds.core.Version("1.0.0")
+    code: ClassVar[str] = ""  # The hash of a user's builder, if it cuts crops its own way.
     signature: ClassVar[str] = ""  # A path pattern that every copy has below its root.
-    instructions: ClassVar[str] = ""  # Where to get the data, and the layout expected.
+    # Where to get the data, and the layout expected.
+    instructions: ClassVar[str] = "set data.path to its folder"
     simulated: ClassVar[bool] = False
     official_media: ClassVar[int | None] = None  # How many a whole copy has.
     official_files: ClassVar[int | None] = None  # Where only this count is published.
     is_typed_by_hand: ClassVar[bool] = False  # Whether one person's name may be spelt two ways.
     shares_files: ClassVar[bool] = False  # Whether its media all lie in the same few files.
     frames_per_record: ClassVar[int] = 256  # 1 suits data that is read a frame at a time.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # TFDS's own registry would refuse a config file that is read twice.
+        super().__init_subclass__(skip_registration=True)
 
     def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
         _stay_offline()
@@ -81,6 +74,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         self.passed_over: dict[str, int] = {}  # Files that a scan did not take, by suffix.
         self.root = self.find_root(Path(settings.path).expanduser() if settings.path else None)
         self.listing = self.list_media()
+        _require_sound(self.listing, self.name)
         if not self.listing:
             raise InputError(
                 f"{self.root} holds none of the media that it lists; {self.instructions}"
@@ -106,7 +100,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
 
     def find_root(self, path: Path | None) -> Path:
         """The folder that holds `signature`: `data.path`, or one just below it."""
-        for pattern in (self.signature, f"*/{self.signature}") if path else ():
+        if path and not self.signature and path.exists():
+            return path
+        for pattern in (self.signature, f"*/{self.signature}") if path and self.signature else ():
             assert path is not None
             if found := min(path.glob(pattern), default=None):
                 return found.parents[self.signature.count("/")]
@@ -127,7 +123,7 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             "version": str(self.VERSION),
             "crop_size": self.crop_size,
             "preprocessing": self.preprocessing(),
-        }
+        } | ({"code": self.code} if self.code else {})
 
     @cached_property
     def reader(self) -> FaceReader:
@@ -164,8 +160,17 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
 
     @cached_property
     def tallies(self) -> list[Tally]:
-        record = read_json(self.folder / "tallies.json", FORMAT, "tallies")
-        return [Tally(**tally) for tally in record["tallies"]]
+        return [
+            Tally(**{k: v for k, v in each.items() if k != "weights"}) for each in self._record()
+        ]
+
+    @cached_property
+    def cues(self) -> dict[str, np.ndarray]:
+        """Each frame's, from the reader. The crops of release 0.1.0 have none."""
+        if not (self.folder / "cues.npz").exists():
+            return {}
+        with np.load(self.folder / "cues.npz") as arrays:
+            return dict(arrays)
 
     def media(self, lengths: np.ndarray | None = None) -> Media:
         """`lengths`, each medium's usable frames, are otherwise those of the prepared crops."""
@@ -230,10 +235,13 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
     def _decode(self, jpeg: bytes) -> np.ndarray:
         return decode_jpeg(jpeg)[:, self._columns]
 
-    def frame_weights(self) -> np.ndarray | None:
-        """What each frame's embedding is multiplied by, if the dataset says."""
-        weights = [weight for tally in self.tallies for weight in tally.weights]
+    def format_1_weights(self) -> np.ndarray | None:
+        """Release 0.1.0 multiplied IJB's embeddings by these, and its workdirs count on that."""
+        weights = [weight for tally in self._record() for weight in tally.get("weights", ())]
         return np.array(weights, np.float32) if weights else None
+
+    def _record(self) -> list[dict[str, Any]]:
+        return read_json(self.folder / "tallies.json", FORMAT, "tallies")["tallies"]
 
     @cached_property
     def _packed(self) -> tuple[Any, np.ndarray]:
@@ -292,6 +300,9 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             reason = next(iter(tallies[0]["errors"]), f"no face in {self.listing[0].name}")
             raise InputError(f"nothing usable in {self.root}; for example, {reason}")
         write_json(self.folder / "tallies.json", {"format": FORMAT, "tallies": tallies})
+        with atomic_write(self.folder / "cues.npz") as file:
+            cues = self._cut_media.cues([tally["frames"] for tally in tallies])
+            np.savez(file, allow_pickle=False, **cues)
         # TFDS would announce a download that it does not make.
         with redirect_stdout(None), writing_in(self.folder):
             config = tfds.download.DownloadConfig(try_download_gcs=False)
@@ -323,6 +334,20 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             crops = self._cut_media.crops(row)
             while frames := list(islice(crops, self.frames_per_record)):
                 yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
+
+
+def _require_sound(listing: list[Medium], dataset: str) -> None:
+    """A builder may be a user's."""
+    if not isinstance(listing, list) or not all(isinstance(each, Medium) for each in listing):
+        raise InputError(f"list_media of {dataset} must return a list of Medium")
+    for medium in listing:
+        require_choice(f"kind of {medium.name}", medium.kind, KINDS)
+        require_choice(f"split of {medium.name}", medium.split or "test", SPLITS)
+        files = medium.files if isinstance(medium.files, tuple | list) else ()
+        if not (files and isinstance(files[0], Path) and isinstance(medium.subject, str)):
+            raise InputError(
+                f"{dataset}: {medium.name} needs a tuple of Path as files, and text as subject"
+            )
 
 
 def held_out(subjects: list[str], share: float) -> set[str]:

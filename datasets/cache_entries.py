@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from marn_jax.digests import file_digests
 from marn_jax.errors import DamagedError
+from marn_jax.faces.cues import READER_CUES
 from marn_jax.faces.footage import Marks
 from marn_jax.features.protocols import digest
 from marn_jax.files import cache_folder, exclusive, fingerprint, read_json, write_json, write_text
@@ -19,9 +20,8 @@ FORMAT = 1
 def key_of(dataset: "FaceDataset") -> str:
     """From all that is in the packed records, and so no split, source or breakdown column."""
     media = zip(dataset.listing, dataset.contents, strict=True)
-    key = _named(
-        dataset, [fingerprint([m.name, m.subject, m.kind, content]) for m, content in media]
-    )
+    listed = [fingerprint([m.name, m.subject, m.kind, content]) for m, content in media]
+    key = _named(dataset, [*listed, *READER_CUES])
     if dataset.settings.reader > 1:
         return key
     # Release 0.1.0 knew files by name, size and time. Its entry serves the first content to ask.

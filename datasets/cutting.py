@@ -1,14 +1,17 @@
 """The slow part of preparing: each medium's crops in a file of its own, so that it resumes."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from marn_jax.digests import file_digest
 from marn_jax.errors import UnreadableError
 from marn_jax.faces.reader import Tally
-from marn_jax.files import atomic_write, write_json
+from marn_jax.files import atomic_write, write_text
 
 Read = Callable[[Tally], Iterable[bytes]]  # Gives a medium's crops as JPEG.
 
@@ -37,9 +40,20 @@ class CutMedia:
         if tally.errors:
             require_unchanged()
             tally = self._write(row, read)
-        record = {"tally": vars(tally), "digest": file_digest(self._path(row, ".jpegs"))}
-        write_json(self._path(row, ".json"), record)
-        return vars(tally)
+        counts = {name: value for name, value in vars(tally).items() if name != "cues"}
+        record = {"tally": counts, "digest": file_digest(self._path(row, ".jpegs"))}
+        write_text(self._path(row, ".json"), json.dumps(record | {"cues": tally.cues}))
+        return counts
+
+    def cues(self, lengths: list[int]) -> dict[str, np.ndarray]:
+        """Those that are known for every frame of every medium."""
+        parts = defaultdict(list)
+        for row in np.flatnonzero(lengths).tolist():
+            for name, values in json.loads(self._path(row, ".json").read_bytes())["cues"].items():
+                if len(values) == lengths[row] and np.isfinite(values).all():
+                    parts[name].append(np.array(values, np.float32))
+        media = np.count_nonzero(lengths)
+        return {name: np.concatenate(each) for name, each in parts.items() if len(each) == media}
 
     def crops(self, row: int) -> Iterator[bytes]:
         with self._path(row, ".jpegs").open("rb") as file:

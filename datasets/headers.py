@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from marn_jax.features.media import SPLIT_SPELLINGS
 
-PLURALS = {f"{name}s": name for name in ("path", "subject", "split", "kind", "source")}
+PLURALS = {f"{name}s": name for name in ("path", "subject", "split", "kind", "source", "role")}
 _OTHER_NAMES = {
     "box": r"(face_?)?(b|bounding_?)?(box(es)?|rect)(_\w+)?"
     r"|bb_\w+|face_[xy]|[xy]_?([012]|min|max)|left|top",

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import read_columns
@@ -18,7 +17,6 @@ from marn_jax.features.protocols import Identification, Protocol, Templates, Ver
 class Ijbb(FaceDataset):
     """Template verification (1:1) and identification (1:N). A medium is a template's media id."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "meta/ijbb_face_tid_mid.txt"
     instructions = (
         "NIST stopped distributing it in 2023; if you hold InsightFace's package, "
@@ -88,9 +86,6 @@ class Ijbb(FaceDataset):
                     templates(probes), templates(first + second), parts
                 )
         return protocols
-
-    def notes(self) -> list[str]:
-        return ["Each embedding is multiplied by its detector score."]
 
     @cached_property
     def _lists(self) -> list[dict[int, str]]:

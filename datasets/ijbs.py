@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, largest_of_each_frame, read_columns, slashes
@@ -30,7 +29,6 @@ _METADATA: Any = {
 class Ijbs(FaceDataset):
     """Five identification protocols. A video template is one subject's faces in one video."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "protocols/cs6_metadata.csv"
     instructions = (
         "request it from its authors (Kalka et al., BTAS 2018), and set data.path to the CS6 "

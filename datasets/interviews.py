@@ -3,8 +3,6 @@
 import re
 from dataclasses import replace
 
-import tensorflow_datasets as tfds
-
 from marn_jax.datasets.base import Medium
 from marn_jax.datasets.folder import Folder
 from marn_jax.faces.formats import by_number
@@ -13,7 +11,6 @@ from marn_jax.faces.formats import by_number
 class Interviews(Folder):
     """Half the people are for validation and half for the test. Nobody is for training."""
 
-    VERSION = tfds.core.Version("1.0.0")
     instructions = (
         "set data.path to a folder of subject/video.mp4 or subject/recording/video.mp4; "
         "docs/datasets.md says where to find one"

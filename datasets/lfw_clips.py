@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import Medium
 from marn_jax.datasets.lfw_photographs import LfwPhotographs
@@ -13,6 +12,7 @@ from marn_jax.errors import InputError
 from marn_jax.faces.reader import Tally
 from marn_jax.faces.simulate import simulate_clip, simulate_unseen_clip, write_script
 from marn_jax.faces.stills import encode_jpeg
+from marn_jax.faces.video import USUAL_RATE
 from marn_jax.files import fingerprint
 
 _SEED = 0
@@ -23,7 +23,6 @@ _CLIPS_PER_PERSON = 4
 class LfwClips(LfwPhotographs):
     """A still and a simulated clip from each of up to four LFW photographs a person."""
 
-    VERSION = tfds.core.Version("1.0.0")
     simulated = True
     official_media: ClassVar[int | None] = 9742
     _photographs_per_person: int | None = _CLIPS_PER_PERSON
@@ -40,11 +39,14 @@ class LfwClips(LfwPhotographs):
         return media
 
     def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
-        if medium.kind == "video":
-            return map(encode_jpeg, self._frames(medium))
-        return super().crops(medium, tally)
+        if medium.kind != "video":
+            yield from super().crops(medium, tally)
+            return
+        for number, (crop, height) in enumerate(self._frames(medium)):
+            tally.note(face_height=height, time=number / USUAL_RATE)
+            yield encode_jpeg(crop)
 
-    def _frames(self, medium: Medium) -> Iterator[np.ndarray]:
+    def _frames(self, medium: Medium) -> Iterator[tuple[np.ndarray, float]]:
         path = medium.files[0]
         return simulate_clip(
             self.photograph(path),
@@ -90,7 +92,7 @@ class LfwClipsUnseen(LfwClips):
 
     official_media = None
 
-    def _frames(self, medium: Medium) -> Iterator[np.ndarray]:
+    def _frames(self, medium: Medium) -> Iterator[tuple[np.ndarray, float]]:
         path = medium.files[0]
         script = write_script(_generator(path, "script"))
         rng = _generator(path, "unseen")

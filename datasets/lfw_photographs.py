@@ -33,7 +33,7 @@ DOWNLOADS = {
 _LAYOUT = "set data.path to a folder that holds lfw/<Name>/<Name>_0001.jpg and pairs.txt"
 
 
-class LfwPhotographs(FaceDataset, skip_registration=True):  # type: ignore[call-arg]
+class LfwPhotographs(FaceDataset):
     """What the datasets made from LFW share: finding it, and the face in each photograph."""
 
     def __init__(self, settings: DataSettings, crop_size: tuple[int, int]):
@@ -52,6 +52,7 @@ class LfwPhotographs(FaceDataset, skip_registration=True):  # type: ignore[call-
     def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
         photograph = self.photograph(medium.files[0])
         tally.count_height(photograph.face_height)
+        tally.note(face_height=photograph.face_height, time=0)
         crop = align(photograph.image, photograph.landmarks, self.crop_size, cubic=False)
         yield encode_jpeg(crop)
 

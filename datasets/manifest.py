@@ -4,25 +4,24 @@ from pathlib import Path
 
 import numpy as np
 
-from marn_jax.datasets.base import Medium
 from marn_jax.datasets.headers import PLURALS, mistaken_column
+from marn_jax.datasets.medium import FOOTAGE, FileTypes, Medium
 from marn_jax.datasets.spreadsheet import BOX_COLUMNS, Row, read_rows
 from marn_jax.errors import InputError
 from marn_jax.faces.footage import Marks
-from marn_jax.faces.formats import by_number, files_of, is_picture
-from marn_jax.faces.stills import is_still
+from marn_jax.faces.formats import by_number, is_picture
 from marn_jax.features.media import KINDS, SPLITS, spelt_as
 
 _KNOWN = {"path", "subject", "split", "kind", "source", "clip", "frame", "landmarks", *BOX_COLUMNS}
 
 
-def read_manifest(path: Path) -> list[Medium]:
+def read_manifest(path: Path, types: FileTypes = FOOTAGE) -> list[Medium]:
     """Rows of one subject join into one medium if they share a `clip`, or else a `path`."""
     rows = read_rows(path, ("path", "subject"), PLURALS | {"person": "subject"})
-    return media_of_rows(list(rows), path)
+    return media_of_rows(list(rows), path, types)
 
 
-def media_of_rows(rows: list[Row], path: Path) -> list[Medium]:
+def media_of_rows(rows: list[Row], path: Path, types: FileTypes = FOOTAGE) -> list[Medium]:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         groups.setdefault((row["subject"], row["clip"] or row.path()), []).append(row)
@@ -35,12 +34,12 @@ def media_of_rows(rows: list[Row], path: Path) -> list[Medium]:
         if mistake := mistaken_column(name, {row[name] for row in rows}, absent):
             raise InputError(f"{path}: the column {mistake}")
     return [
-        _medium(f"{subject}:{name}", groups[subject, name])
+        _medium(f"{subject}:{name}", groups[subject, name], types)
         for subject, name in sorted(groups, key=lambda key: by_number(":".join(key)))
     ]
 
 
-def _medium(name: str, rows: list[Row]) -> Medium:
+def _medium(name: str, rows: list[Row], types: FileTypes) -> Medium:
     def order(row: Row) -> tuple[int, list[tuple[int, str]]]:
         return row.whole_number("frame") if row["frame"] else -1, by_number(row.path())
 
@@ -58,16 +57,16 @@ def _medium(name: str, rows: list[Row]) -> Medium:
             if row[column].lower() != first[column].lower():
                 raise row.error(f"{column} differs from line {first.line}, which is the same clip")
     paths = list(dict.fromkeys(first.file.parent / row.path() for row in rows))
-    if len(paths) > 1 and not all(map(is_picture, paths)):
+    if len(paths) > 1 and not all(map(types.may_be_frame, paths)):
         raise first.error(f"clip {first['clip']!r} must be one video file, or pictures only")
-    files = paths if len(paths) > 1 else files_of(paths[0])
+    files = paths if len(paths) > 1 else types.files_of(paths[0])
     frames = None
     if len(paths) > 1:
         places = {path: place for place, path in enumerate(paths)}
         frames = np.array([places[first.file.parent / row.path()] for row in rows])
-    elif first["frame"] and not is_still(paths[0]):
+    elif first["frame"] and not types.is_still(paths[0]):
         frames = np.array([row.whole_number("frame") for row in rows])
-    is_alone = len(rows) == 1 and not first["clip"] and is_still(paths[0])
+    is_alone = len(rows) == 1 and not first["clip"] and types.is_still(paths[0])
     try:
         kind = spelt_as("kind", first["kind"] or ("still" if is_alone else "video"), KINDS)
         split = first["split"] and spelt_as("split", first["split"], SPLITS)

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import tensorflow_datasets as tfds
 from tqdm import tqdm
 
 from marn_jax.datasets.base import FaceDataset, Medium, held_out
 from marn_jax.digests import file_digests
 from marn_jax.errors import InputError, UnreadableError
+from marn_jax.faces.footage import Frame
 from marn_jax.faces.reader import Tally
 from marn_jax.faces.stills import read_still
 from marn_jax.files import atomic_write, cache_folder, fingerprint, is_whole_archive
@@ -28,7 +28,6 @@ _LISTED = re.compile(
 class MsCeleb(FaceDataset):
     """Stills for training an embedder. Each identity is one medium."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "*.tsv"
     instructions = (
         "Microsoft has withdrawn it; if you hold a copy, "
@@ -48,13 +47,13 @@ class MsCeleb(FaceDataset):
         ]
 
     def crops(self, medium: Medium, tally: Tally) -> Iterator[bytes]:
-        def pictures() -> Iterator[tuple[int, np.ndarray]]:
+        def pictures() -> Iterator[Frame]:
             with self._table.open("rb") as file:
                 for number, offset in enumerate(self._offsets[medium.name]):
                     file.seek(offset)
                     try:
                         encoded = base64.b64decode(file.readline().rpartition(b"\t")[2])
-                        yield number, read_still(self._table, encoded)
+                        yield Frame(number, 0, read_still(self._table, encoded))
                     except (UnreadableError, binascii.Error) as error:
                         tally.errors.append(f"at byte {offset}: {error}")
 

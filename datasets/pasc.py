@@ -8,7 +8,6 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, largest_of_each_frame, read_columns, slashes
@@ -23,7 +22,6 @@ _MATCH = 0xFF
 class Pasc(FaceDataset):
     """Every control video against every other, and likewise the handheld ones."""
 
-    VERSION = tfds.core.Version("1.0.0")
     instructions = (
         "license it from the University of Notre Dame (cvrl.nd.edu/projects/data), "
         "and set data.path "

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium, held_out
 from marn_jax.errors import InputError, UnreadableError
@@ -20,7 +19,6 @@ _MAGIC = struct.pack("<I", 0xCED7230A)
 class Recordio(FaceDataset):
     """Aligned 112x112 stills for training an embedder. Each identity is one medium."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "train.rec"
     instructions = (
         "InsightFace lists its packs, for non-commercial research, under recognition/_datasets_ "

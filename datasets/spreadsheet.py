@@ -101,7 +101,7 @@ def read_rows(
                 path,
                 lines.line_num,
                 {
-                    k: v if k == "path" else _plain(v)
+                    k: v if k == "path" else plain_text(v)
                     for k, v in zip(header, cells, strict=False)
                     if k
                 },
@@ -142,6 +142,6 @@ def _column_names(cells: list[str], stand_ins: Mapping[str, str]) -> list[str]:
     return [aliases.get(name, name) for name in names]
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     """One spelling of what looks the same, so that a no-break space does not make a new person."""
     return " ".join(unicodedata.normalize("NFKC", text).split())

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium, held_out
-from marn_jax.datasets.folder import by_pattern
 from marn_jax.datasets.official_files import corners, header_of, read_columns, slashes
+from marn_jax.datasets.trees import by_pattern
 from marn_jax.faces.footage import Marks
 from marn_jax.faces.formats import by_number
 
@@ -21,7 +20,6 @@ _POINTS = tuple(f"P{point}{axis}" for point in (8, 11, 15, 18, 20) for axis in "
 class Umdfaces(FaceDataset):
     """Video frames for training. A frame's folder is its video, unless `data.pattern` differs."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "umdfaces_videos_ultraface.csv"
     instructions = (
         "its makers at the University of Maryland no longer offer it for download; if you hold a "

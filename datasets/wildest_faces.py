@@ -1,7 +1,5 @@
 """Wildest Faces (Yucel et al. 2018). Its release's layout is unknown, so it takes our manifest."""
 
-import tensorflow_datasets as tfds
-
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.headers import PLURALS
 from marn_jax.datasets.manifest import media_of_rows
@@ -11,7 +9,6 @@ from marn_jax.datasets.spreadsheet import read_rows
 class WildestFaces(FaceDataset):
     """Closed-set recognition of shots. No video spans two splits."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "manifest.csv"
     instructions = (
         "request it at ycbilge.github.io/wildestFaces.html, and set data.path to a folder with a "

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.io
-import tensorflow_datasets as tfds
 
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, read_columns, slashes
@@ -21,7 +20,6 @@ Pair = tuple[str, str, bool, int]  # Two videos, whether they show one person, a
 class Ytf(FaceDataset):
     """Ten-fold verification of 5,000 pairs of videos, with the original or corrected labels."""
 
-    VERSION = tfds.core.Version("1.0.0")
     signature = "frame_images_DB/*.labeled_faces.txt"
     instructions = (
         "request it at www.cs.tau.ac.il/~wolf/ytfaces, and set data.path to the folder that holds "

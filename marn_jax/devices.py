@@ -61,12 +61,17 @@ def split_rows(axis: int = 0) -> NamedSharding:
 def replicate(tree: Any) -> Any:
     """Puts on every device what every host holds alike."""
 
-    def place(array: Any) -> jax.Array:
+    def put(array: Any) -> jax.Array:
         if isinstance(array, jax.Array) and array.sharding == replicated():
             return array
         return jax.make_array_from_process_local_data(replicated(), np.asarray(array))
 
-    return jax.tree.map(place, tree)
+    return jax.tree.map(put, tree)
+
+
+def place(array: np.ndarray, sharding: jax.sharding.Sharding) -> jax.Array:
+    """What every host holds whole, split as `sharding` says."""
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 
 def own_rows(count: int) -> slice:
@@ -78,6 +83,10 @@ def own_rows(count: int) -> slice:
 def join_rows(tree: Any, axis: int = 0) -> Any:
     """Every host's own rows, as arrays that are split over all the devices."""
     return jax.tree.map(partial(jax.make_array_from_process_local_data, split_rows(axis)), tree)
+
+
+def host_share() -> tuple[int, int]:
+    return jax.process_index(), jax.process_count()
 
 
 def is_leader() -> bool:

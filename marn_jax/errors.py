@@ -23,3 +23,18 @@ def require_choice(what: str, value: str, choices: Collection[str]) -> None:
     nearest = get_close_matches(str(value), list(choices), n=1)
     hint = f"did you mean {nearest[0]!r}? " if nearest else ""
     raise InputError(f"unknown {what} {value!r}; {hint}choose from: {', '.join(choices)}")
+
+
+def require_new_name(name: str, built_in: Collection[str]) -> None:
+    if name in built_in or not str(name).isidentifier():
+        raise InputError(f"cannot register {name!r}; choose a new name of letters, digits and _")
+
+
+def require_registered(what: str, name: str, choices: Collection[str]) -> None:
+    """As `require_choice`, where a config file can add to the choices."""
+    try:
+        require_choice(what, name, choices)
+    except InputError as error:
+        raise InputError(
+            f"{error}; for one of your own, give the --config that registers it"
+        ) from None

@@ -41,6 +41,8 @@ def convert(value: Any, kind: Any, name: str) -> Any:
         return value
     if origin is tuple:
         return tuple(convert(item, arguments[0], name) for item in as_sequence(value))
+    if origin is dict and arguments[1] is float and isinstance(value, Mapping):
+        return {key: convert(item, float, f"{name}.{key}") for key, item in value.items()}
     try:
         if kind is bool:
             return _TRUTH[str(value).lower()]

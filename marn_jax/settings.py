@@ -8,6 +8,8 @@ from marn_jax.errors import InputError, require_choice
 READER = 2  # The version of `faces/`. It goes up with any change to the crops that a file gives.
 QUALITIES: dict[str, Any] = {"sharp": "", "small": "small", "approach": "approach"}  # -> degrade
 
+Optimizer = Literal["adam", "adamw", "sgd", "rmsprop"]
+
 
 def _require_at_least(section: Any, prefix: str, **least: float) -> None:
     for name, bound in least.items():
@@ -96,14 +98,19 @@ class TrainSettings(LoopSettings):
     subjects: int = 128
     templates: int = 3
     stills: int = 1
-    optimizer: Literal["adam", "sgd", "rmsprop"] = "adam"
-    margin: float = 3.0  # Of the triplet loss.
-    scale: float = 20.0  # Of the contrastive loss's cosines.
-    # Left at None, these follow the method's own `Recipe`.
-    loss: Literal["triplet", "contrastive", "classification"] | None = None
+    loss_options: dict[str, Any] = field(default_factory=dict)  # The loss's own fields.
+    group_rates: dict[str, float] = field(default_factory=dict)  # Beside the recipe's.
+    # Left at None, these follow the method's own `Recipe`, which explains them.
+    loss: str | None = None
+    margin: float | None = None
+    scale: float | None = None
+    optimizer: Optimizer | None = None
     learning_rate: float | None = None
     projection_rate: float | None = None
     schedule: Literal["constant", "cosine"] | None = None
+    warmup: int | None = None
+    weight_decay: float | None = None
+    clip_norm: float | None = None
     augment: tuple[Literal["lengths", "wrong_person", "stalls"], ...] | None = None
     frames: int | None = None
     fallback: bool | None = None  # Keep the average instead, unless it is clearly beaten.
@@ -112,6 +119,9 @@ class TrainSettings(LoopSettings):
         _require_at_least(self, "train.", checkpoint_every=1, validate_every=1, frames=1)
         _require_at_least(self, "train.", steps=0, subjects=1, templates=1, stills=0)
         _require_at_least(self, "train.", margin=0, scale=0, learning_rate=0, projection_rate=0)
+        _require_at_least(self, "train.", warmup=0, weight_decay=0, clip_norm=0)
+        if negative := [name for name, rate in self.group_rates.items() if rate < 0]:
+            raise InputError(f"train.group_rates.{negative[0]} must be at least 0")
         _require_at_most(self, "train.", templates=64, stills=64)
 
 
@@ -125,11 +135,12 @@ class BackboneSettings(LoopSettings):
     dimension: int = 512
     data: OtherData | None = None  # Else the experiment's own.
     monitor: OtherData | None = None  # A verification set to log as it goes, such as "lfw=path".
-    loss: Literal["softmax", "centre", "a_softmax", "cosface", "arcface", "adaface"] = "cosface"
-    margin: float | None = None  # The loss's usual one unless given.
+    loss: str = "cosface"
+    margin: float | None = None  # Of a built-in loss; its usual one unless given.
     scale: float = 64.0
+    loss_options: dict[str, Any] = field(default_factory=dict)
     batch: int = 512
-    optimizer: Literal["adam", "sgd", "rmsprop"] = "sgd"
+    optimizer: Optimizer = "sgd"
     learning_rate: float = 0.1
     weight_decay: float = 5e-4
 
@@ -143,6 +154,7 @@ class BackboneSettings(LoopSettings):
 class EvaluateSettings:
     split: Literal["test", "validation"] = "test"
     protocols: tuple[str, ...] = ()  # Empty: the dataset's usual ones.
+    pairs: str = ""  # A file that lists your own.
     also: tuple[OtherData, ...] = ()  # Other datasets to score.
     # Such as "small_to_sharp": which twins of the videos serve as probes, and as the gallery.
     qualities: tuple[str, ...] = ()
@@ -207,8 +219,8 @@ class Experiment:
     model: dict[str, Any] = field(default_factory=lambda: {"name": "marn_plus"})
     baselines: tuple[str, ...] = ()  # Methods to train and report beside it.
     pretrained: str = ""  # "sface" or a workdir, whose method is loaded instead of the model.
-    backbone: BackboneSettings = BackboneSettings()
-    train: TrainSettings = TrainSettings()
+    backbone: BackboneSettings = field(default_factory=BackboneSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
     evaluate: EvaluateSettings = EvaluateSettings()
     detect: DetectSettings = DetectSettings()
     report: ReportSettings = ReportSettings()

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -198,3 +199,23 @@ def thumbnail_embedder(folder):
 
 def unit(vectors):
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+def loss_batch(vectors, sources, is_video=True, **changes):
+    """From `[subjects, templates, E]` vectors, scored by their cosines."""
+    from marn_jax import LossBatch
+    from marn_jax.aggregators import contract
+
+    subjects, each = sources.shape
+    batch = LossBatch(
+        vectors.reshape(subjects * each, -1),
+        np.arange(subjects).repeat(each),
+        sources.ravel(),
+        np.broadcast_to(is_video, sources.shape).ravel(),
+        None,
+        1,
+        subjects,
+        each,
+        lambda first, second: contract.unit(first) @ contract.unit(second).T,
+    )
+    return replace(batch, **changes)

@@ -6,9 +6,9 @@ import shlex
 import pytest
 
 from marn_jax.cli.commands import COMMANDS
-from marn_jax.cli.configs import bundled_configs, load_experiment
 from marn_jax.cli.main import main
 from marn_jax.pipeline.cells import cells_of
+from marn_jax.pipeline.configs import bundled_configs, load_experiment
 from marn_jax.pipeline.methods import methods_of
 from tests.support import ROOT, marn
 

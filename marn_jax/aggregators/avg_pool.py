@@ -40,12 +40,21 @@ class AvgPoolRaw(AggregatorModule):
 class AvgPoolMedia(AggregatorModule):
     """IJB-B and IJB-C's usual pooling: the mean of each medium's mean, so a video counts once."""
 
+    weigh_by: str = ""  # An extra that each embedding is multiplied by, such as "confidence".
+
+    @property
+    def extras(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.weigh_by,) if self.weigh_by else ()
+
     def __call__(self, batch: TemplateBatch) -> Pooled:
         times = jnp.arange(batch.mask.shape[1])
         first = jax.lax.cummax(jnp.where(batch.starts, times, 0), axis=1)
         last = jax.lax.cummin(jnp.where(batch.ends, times, len(times)), axis=1, reverse=True)
-        weights = softmax_over_frames(-jnp.log(last - first + 1), batch)
-        return Pooled(weighted_sum(weights, batch.features, batch), weights)
+        frames = batch.features
+        weights = softmax_over_frames(-jnp.log(last - first + 1), batch).astype(frames.dtype)
+        if self.weigh_by:
+            frames *= batch.extras[self.weigh_by].reshape(*weights.shape, -1)
+        return Pooled(weighted_sum(weights, frames, batch), weights)
 
 
 class ProjectedMean(AggregatorModule):

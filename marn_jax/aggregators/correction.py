@@ -4,7 +4,6 @@ Poor frames of all people drift the same ways. A ridge regression from frames to
 references undoes that, and carries over to new people better than a map learned by gradient.
 """
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,23 +14,17 @@ from marn_jax.features.templates import TemplateBatch
 _RIDGE = 32
 _PRIOR = 0.3  # The regression shrinks toward this multiple of the identity.
 
-
-class Correction(nn.Module):
-    @nn.compact
-    def __call__(self, frames: Array, batch: TemplateBatch) -> Array:
-        """Unit `[B, T, D]` frames to estimates of their references, less the mean reference."""
-        fit = self.variable("constants", "fit", _fit, frames, batch).value
-        return frames @ fit["kernel"] + fit["bias"]
-
-    def centred(self, vectors: Array) -> Array:
-        """Clean embeddings in the same space."""
-        return vectors - self.get_variable("constants", "fit")["centre"]
+# `u @ kernel + bias` estimates a frame's reference, less `centre`, the mean reference.
+Correction = dict[str, Array]
 
 
-def _fit(frames: Array, batch: TemplateBatch) -> dict[str, Array]:
-    size = frames.shape[-1]
-    if batch.references is None:
-        return {"kernel": jnp.eye(size), "bias": jnp.zeros(size), "centre": jnp.zeros(size)}
+def no_correction(size: int, dtype: jnp.dtype) -> Correction:
+    zeros = jnp.zeros(size, dtype)
+    return {"kernel": jnp.eye(size, dtype=dtype), "bias": zeros, "centre": zeros}
+
+
+def fit_correction(frames: Array, batch: TemplateBatch) -> Correction:
+    """From unit `[B, T, D]` frames to `batch.references`. A subject's templates are adjacent."""
     # Frames that resemble their person count for more, as they will in the pooling.
     weights = batch.mask * jnp.exp(4 * jnp.sum(frames * batch.references[:, None], axis=-1))
     weights /= weights.sum()
@@ -42,6 +35,6 @@ def _fit(frames: Array, batch: TemplateBatch) -> dict[str, Array]:
     cross = weighted.sum(axis=1).T @ (batch.references - centre)
     begins = jnp.any(batch.references != jnp.roll(batch.references, 1, axis=0), axis=1)
     people = jnp.maximum(jnp.sum(begins & batch.mask[:, 0]), 1)
-    ridge = (_RIDGE * jnp.trace(covariance) / people + 1e-9) * jnp.eye(size)
+    ridge = (_RIDGE * jnp.trace(covariance) / people + 1e-9) * jnp.eye(len(mean))
     kernel = jnp.linalg.solve(covariance + ridge, cross + _PRIOR * ridge)
     return {"kernel": kernel, "bias": -mean @ kernel, "centre": centre}

@@ -14,13 +14,18 @@ from marn_jax.aggregators.contract import (
     softmax_over_frames,
     unit,
 )
+from marn_jax.aggregators.marn_sizes import lstm_sizes, mode_size
 from marn_jax.aggregators.recurrence import ParallelLstms
-from marn_jax.errors import InputError
 from marn_jax.features.templates import TemplateBatch
 
 
 class Marn(AggregatorModule):
-    """Each of K bi-LSTMs weighs its own D/K components of every frame.
+    """Each of K modes weighs its own D/K components of every frame, by the frame's context.
+
+        h^k_t = LSTM^k(f_1 ... f_N)_t                              (5)
+        q^k_t = H(h^k_t),  f^k_t = H(f_t)
+        w^k_tj = exp(q^k_tj) / sum_i exp(q^k_ij)                   g in (4), for each component j
+        r^k = sum_t f^k_t * w^k_t,  r = [r^1 ... r^K]              (6)
 
     docs/methods.md explains each reading of the paper that these fields select.
     """
@@ -36,53 +41,28 @@ class Marn(AggregatorModule):
 
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
-        frames = unit(batch.features)  # [B, T, D]
-        size = frames.shape[-1]
-        if size % self.modes:
-            choices = ", ".join(str(k) for k in range(1, min(size, 32) + 1) if size % k == 0)
-            raise InputError(
-                f"model.modes={self.modes} does not divide the embeddings' {size} values; "
-                f"choose from {choices}"
-            )
-        start = identity_init if self.start == "average" else nn.initializers.lecun_normal()
-        projected = projection(size, start)(frames)  # The K vectors f^k, side by side.
+        f = unit(batch.features)  # [B, T, D]
+        rows, length, size = f.shape
+        by_mode = (rows, length, self.modes, mode_size(size, self.modes))  # [B, T, K, D/K]
+        init = identity_init if self.start == "average" else nn.initializers.lecun_normal()
+
+        f_k = projection(size, init)(f).reshape(by_mode)
         # Stills are averaged (section 5.6).
-        logits = self._attend(frames, batch) if batch.is_video else jnp.zeros_like(frames)
-        weights = softmax_over_frames(logits, batch)  # w^k, for each component apart.
-        vectors = batch.total(weights * projected)  # Equation 6, the K modes joined.
-        if self.normalize != "none":
-            parts = self.modes if self.normalize == "modes" else 1
-            vectors = unit(vectors.reshape(len(vectors), parts, -1)).reshape(vectors.shape)
-        return Pooled(vectors, weights.mean(axis=-1))
+        q_k = self._attention(f, batch).reshape(by_mode) if batch.is_video else jnp.zeros_like(f_k)
+        w_k = softmax_over_frames(q_k, batch)
+        r_k = batch.total(f_k * w_k)
+        r = (unit(r_k) if self.normalize == "modes" else r_k).reshape(rows, size)
+        return Pooled(unit(r) if self.normalize == "output" else r, w_k.mean(axis=(2, 3)))
 
-    def _attend(self, frames: Array, batch: TemplateBatch) -> Array:
-        """The K attention vectors q^k of each frame, side by side: `[B, T, D]`."""
-        size = frames.shape[-1]
-        count, layers = self._stacks(self.modes)
-        lstms = ParallelLstms(count, self._hidden(size), layers, bidirectional=True, name="lstm")
-        states = lstms(frames * size**0.5, batch)  # Equation 5, on inputs of unit variance.
-        start = (
-            nn.initializers.zeros
-            if self.start == "average"
-            else nn.initializers.lecun_normal(batch_axis=0)
+    def _attention(self, f: Array, batch: TemplateBatch) -> Array:
+        size = f.shape[-1]
+        count, hidden, layers = lstm_sizes(
+            size, self.modes, self.layout, self.hidden, self.match_modes
         )
+        lstms = ParallelLstms(count, hidden, layers, bidirectional=True, name="lstm")
+        h_k = lstms(f * size**0.5, batch)  # On inputs of unit variance.
+        random = nn.initializers.lecun_normal(batch_axis=0)
+        init = nn.initializers.zeros if self.start == "average" else random
         # A bias would add the same to every frame, and cancel in the softmax.
-        head = self.param("head", start, (count, states.shape[-1], size // count))
-        return jnp.einsum("btkh,khd->btkd", states, head).reshape(frames.shape)
-
-    def _stacks(self, modes: int) -> tuple[int, int]:
-        """The paper's "2K layers", as a number of LSTM stacks and their depth."""
-        return (modes, 2) if self.layout == "parallel" else (1, 2 * modes)
-
-    def _hidden(self, size: int) -> int:
-        def parameters(modes: int, hidden: int) -> int:
-            count, layers = self._stacks(modes)
-            inputs = size + hidden + 1 + (layers - 1) * (3 * hidden + 1)
-            return 8 * count * hidden * inputs + 2 * hidden * size
-
-        hidden = self.hidden or max(size // 4, 1)
-        if self.match_modes is None:
-            return hidden
-        target = parameters(self.match_modes, hidden)
-        candidates = range(1, hidden * self.match_modes + 1)
-        return min(candidates, key=lambda units: abs(parameters(self.modes, units) - target))
+        head = self.param("head", init, (count, 2 * hidden, size // count))
+        return jnp.einsum("btkh,khd->btkd", h_k, head)

@@ -1,7 +1,8 @@
 """marn_plus: corrects each frame, then weighs it by its own cues and by its clip's other frames."""
 
+from typing import Any
+
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,16 +17,35 @@ from marn_jax.aggregators.contract import (
     weighted_sum,
     zero_dense,
 )
-from marn_jax.aggregators.correction import Correction
+from marn_jax.aggregators.correction import Correction, fit_correction, no_correction
+from marn_jax.aggregators.frame_context import context_cues, neighbours
 from marn_jax.features.templates import TemplateBatch
 
-_ANCHORS = 64  # Frames are compared with this many of their clip's, so the cost is linear.
-_DUPLICATE_WIDTH = 0.05  # In cosine.
-_LOGITS_PER_COSINE = 15.0
+# Each cue's mean and spread where `fit` has given none. A lead is in logits, which start at zero.
+USUAL_CUES = {
+    "raw_length": (0, 1),
+    "corrected_length": (0, 1),
+    "raw_agreement": (1 / 2, 1 / 5),
+    "mean_agreement": (1 / 3, 1 / 6),
+    "best_agreement": (2, 1),
+    "lead": (0, 2),
+}
+_LEAST_LENGTH_SPREAD, _LEAST_SPREAD = 0.01, 0.05
+_MEAN_ABSOLUTE = 0.8  # Of a standard normal variable.
+_HEAD_GAIN = 3
+_LOGITS_PER_COSINE, _COSINE_AT_ZERO = 15.0, 0.25
 
 
 class MarnPlus(AggregatorModule):
-    """Each field switches one part off, for the ablation in docs/results.md."""
+    """For unit frames u_t:
+
+        c_t = u_t W + b                                            the fitted correction
+        a_t = MLP(lengths of f_t and c_t, content of u_t)          the frame alone
+        q_t = a_t + MLP(its hidden layer, context cues, -log n_t)  n_t: the frame's copies
+        r = P sum_t softmax_t(q_t - log n_t) c_t
+
+    Each field switches one part off, for the ablation in docs/results.md.
+    """
 
     correct: bool = True
     project: bool = True
@@ -45,112 +65,91 @@ class MarnPlus(AggregatorModule):
     takes_chunks = True
     uses_references = True
 
+    def fit(self, batch: TemplateBatch) -> dict[str, Any]:
+        """The correction, and each cue's mean and spread, so that any embedder's scale suits."""
+        frames = unit(batch.features)
+        constants: dict[str, Any] = {}
+        correction = self._correction(frames)
+        if self.correct:
+            correction = fit_correction(frames, batch)
+            constants["correction"] = {"fit": correction}
+        corrected = frames @ correction["kernel"] + correction["bias"]
+        cues = _length_cues(batch.features, corrected)
+        if self.context:
+            near = neighbours(frames, batch, self.discount)
+            cues |= context_cues(near, unit(corrected), jnp.zeros(batch.mask.shape), batch)
+            del cues["lead"]
+        real = batch.mask[..., None]
+        for name, cue in cues.items():
+            least = 0 if name.endswith("length") else _LEAST_SPREAD
+            constants[name] = jnp.stack([cue.mean(where=real), cue.std(where=real) + least])
+        return constants
+
     @nn.compact
     def __call__(self, batch: TemplateBatch) -> Pooled:
         frames = unit(batch.features)  # [B, T, D]
-        size = frames.shape[-1]
-        correction = Correction(name="correction")
+        size, correction = frames.shape[-1], self._correction(frames)
         project = projection(size) if self.project else jnp.asarray
         if not batch.is_video:  # Stills are good as they are.
             weights = uniform_weights(batch)
             mean = weighted_sum(weights, frames, batch)
-            mean = correction.centred(mean) if self.correct else mean
-            return Pooled(project(mean), weights)
-        corrected = correction(frames, batch) if self.correct else frames
+            return Pooled(project(mean - correction["centre"]), weights)
+        corrected = frames @ correction["kernel"] + correction["bias"]
 
-        cues = [
-            self._log_length("raw", batch.features, batch),
-            self._log_length("corrected", corrected, batch),
-        ]
+        lengths = self._standardised(_length_cues(batch.features, corrected), _LEAST_LENGTH_SPREAD)
+        # Beyond the lengths that it was trained on, a network's guess is worth nothing.
+        cues = [jnp.clip(cue, -3, 3) for cue in lengths]
         if self.content:
-            cues.append(
-                nn.Dense(4, name="summary")(
-                    jnp.abs(nn.Dense(32, name="content")(frames * size**0.5)) - 0.8
-                )
-            )
+            energies = jnp.abs(nn.Dense(32, name="content")(frames * size**0.5))
+            cues.append(nn.Dense(4, name="summary")(energies - _MEAN_ABSOLUTE))
         hidden = nn.relu(nn.Dense(16, name="alone")(jnp.concatenate(cues, axis=-1)))
-        logits = [3 * zero_dense(1, "alone_head")(hidden)[..., 0]]
+        logits = [_HEAD_GAIN * zero_dense(1, "alone_head")(hidden)[..., 0]]
 
-        present = _anchors(batch.mask[..., None].astype(frames.dtype), batch)[..., 0]  # [B, A]
-        anchors = _anchors(frames, batch)
-        cosines = frames @ anchors.mT  # [B, T, A]
-        # n near-identical frames count as one.
-        discount = -jnp.log(_copies(cosines, present)) * self.discount
+        near = neighbours(frames, batch, self.discount)
+        discount = -jnp.log(near.copies)  # n near-identical frames count as one.
         if self.context:
-            shares = present / _copies(anchors @ anchors.mT, present) ** self.discount
-            rest = _context(cosines, unit(corrected), logits[0], shares, batch)
-            hidden = nn.relu(
-                nn.Dense(32, name="together")(
-                    jnp.concatenate([hidden, *rest, discount[..., None]], axis=-1)
-                )
-            )
-            logits.append(logits[0] + 3 * zero_dense(1, "together_head")(hidden)[..., 0])
+            cues = self._standardised(context_cues(near, unit(corrected), logits[0], batch))
+            joined = jnp.concatenate([hidden, *cues, discount[..., None]], axis=-1)
+            hidden = nn.relu(nn.Dense(32, name="together")(joined))
+            logits.append(logits[0] + _HEAD_GAIN * zero_dense(1, "together_head")(hidden)[..., 0])
 
         weights = softmax_over_frames(logits[-1] + discount, batch)
         vectors = project(weighted_sum(weights, corrected, batch))
-        if batch.references is None or not self.fidelity:
+        if batch.references is None:
             return Pooled(vectors, weights)
-        # The logits also learn to predict how like its person each frame is: a label for every
-        # frame, where the contrastive loss has one for every clip.
-        references = correction.centred(batch.references) if self.correct else batch.references
-        likeness = jnp.sum(unit(corrected) * references[:, None], axis=-1)
-        errors = sum((each / _LOGITS_PER_COSINE + 0.25 - likeness) ** 2 for each in logits)
-        return Pooled(
-            vectors,
-            weights,
-            self.fidelity * jnp.sum(errors * batch.mask) / jnp.maximum(batch.mask.sum(), 1),
-        )
+        references = batch.references - correction["centre"]
+        error = _fidelity_error(logits, corrected, references, batch)
+        return Pooled(vectors, weights, self.fidelity * error)
 
-    def _log_length(self, name: str, vectors: Array, batch: TemplateBatch) -> Array:
-        """`[B, T, 1]`, standardised on the training data, so that any embedder's scale suits."""
-        squares = jnp.sum(vectors**2, axis=-1)
-        real = batch.mask & (squares > 0)
-        logs = jnp.log(jnp.where(real, squares, 1)) / 2
-        mean, spread = self.variable(
-            "constants",
-            f"{name}_length",
-            lambda: jnp.nan_to_num(jnp.stack([logs.mean(where=real), logs.std(where=real)])),
-        ).value
-        # Beyond the lengths that it was trained on, a network's guess is worth nothing.
-        return jnp.where(real, jnp.clip((logs - mean) / (spread + 0.01), -3, 3), 0)[..., None]
+    def _correction(self, frames: Array) -> Correction:
+        fitted: Any = self.get_variable("constants", "correction")
+        return fitted["fit"] if fitted else no_correction(frames.shape[-1], frames.dtype)
+
+    def _standardised(self, cues: dict[str, Array], least_spread: float = 0) -> list[Array]:
+        moments = {name: self.get_variable("constants", name, USUAL_CUES[name]) for name in cues}
+        return [
+            (cues[name] - mean) / (spread + least_spread)
+            for name, (mean, spread) in moments.items()
+        ]
 
 
-def _anchors(values: Array, batch: TemplateBatch) -> Array:
-    """`[B, A, ...]` of `[B, T, ...]`: every frame of a short clip, evenly spaced ones of a long."""
-    length = batch.mask.shape[1]
-    places, lengths = jnp.arange(min(_ANCHORS, length)), batch.lengths[:, None]
-    spaced = (2 * places + 1) * lengths // (2 * _ANCHORS)
-    local = jnp.where(lengths > _ANCHORS, spaced, places) - batch.offsets[:, None]
-    here = (places < lengths) & (local >= 0) & (local < length)
-    picked = jnp.take_along_axis(values, jnp.clip(local, 0, length - 1)[..., None], axis=1)
-    return batch.combine("sum", picked * here[..., None])
+def _length_cues(features: Array, corrected: Array) -> dict[str, Array]:
+    """The logarithms of their lengths, each `[B, T, 1]`."""
+
+    def log_length(vectors: Array) -> Array:
+        squares = jnp.sum(vectors**2, axis=-1, keepdims=True)
+        return jnp.log(jnp.where(squares > 0, squares, 1)) / 2
+
+    return {"raw_length": log_length(features), "corrected_length": log_length(corrected)}
 
 
-def _copies(cosines: Array, present: Array) -> Array:
-    """A soft count, at least 1, of the anchors that are nearly the same as each row."""
-    return jnp.maximum(
-        jnp.sum(jnp.exp((cosines - 1) / _DUPLICATE_WIDTH) * present[:, None], axis=-1), 1
-    )
+def _fidelity_error(
+    logits: list[Array], corrected: Array, references: Array, batch: TemplateBatch
+) -> Array:
+    """The logits also learn to predict how like its person each frame is.
 
-
-def _context(
-    cosines: Array, corrected: Array, logits: Array, shares: Array, batch: TemplateBatch
-) -> list[Array]:
-    """How a frame agrees with the rest of its clip, its own copies apart: four cues of `[B, T, 3]`.
-
-    The rest is weighed three ways, from evenly to by quality. A frame of the wrong person may
-    agree with the best frames, but not with most of them.
+    That is a label for every frame, where the contrastive loss has one for every clip.
     """
-    agreement = corrected @ _anchors(corrected, batch).mT
-    qualities = _anchors(logits[..., None], batch)
-    tempered = jax.lax.stop_gradient(qualities) * jnp.array([0, 0.4, 1])
-    weights = shares[..., None] * nn.softmax(
-        jnp.where(shares[..., None] > 0, tempered, -1e30), axis=1
-    )
-    weights /= jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-20)  # [B, A, 3]
-    others = nn.sigmoid((0.9 - cosines) * 100)
-    total, raw, mean, near = (
-        (others * each) @ weights + 1e-5 for each in (1, cosines, agreement, jnp.exp(5 * agreement))
-    )
-    lead = logits[..., None] - jnp.sum(weights * qualities, axis=1, keepdims=True)
-    return [5 * raw / total - 2.5, 6 * mean / total - 2, jnp.log(near / total) - 2, lead / 2]
+    likeness = jnp.sum(unit(corrected) * references[:, None], axis=-1)
+    errors = sum((each / _LOGITS_PER_COSINE + _COSINE_AT_ZERO - likeness) ** 2 for each in logits)
+    return jnp.sum(errors * batch.mask) / jnp.maximum(batch.mask.sum(), 1)

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from marn_jax.cli.configs import bundled_configs, load_experiment
 from marn_jax.errors import InputError
+from marn_jax.fields import as_sequence
 from marn_jax.files import cache_folder
+from marn_jax.pipeline.configs import bundled_configs, load_experiment
+from marn_jax.pipeline.workdir import local_folder
 from marn_jax.settings import Experiment
 
 if TYPE_CHECKING:
+    from marn_jax.features.store import FeatureStore
     from marn_jax.pipeline.job import Job
 
 __all__ = ["COMMANDS", "Invocation", "bundled_configs"]
@@ -31,21 +34,18 @@ class Invocation:
         if self.operands:
             raise InputError(f"unexpected argument {self.operands[0]!r}; see marn --help")
         config, given = self.flags.config, self.flags.workdir
-        if "://" in (given or ""):
+        workdir = local_folder(given or Path("runs", Path(config or default).stem))
+        if self.flags.restart and self.flags.shard:
             raise InputError(
-                "--workdir must be a folder; set MARN_BUCKET for checkpoints in a bucket"
+                "--restart would delete the other shards' work; restart without --shard"
             )
-        workdir = Path(given or Path("runs", Path(config or default).stem)).expanduser()
         experiment = load_experiment(config, workdir if given else None, self.overrides, default)
         set_up_jax()
         if self.flags.distributed or self.flags.coordinator:
             self._join_hosts()
-        from marn_jax.pipeline.cells import methods_named
-        from marn_jax.pipeline.first_release import as_begun
-        from marn_jax.pipeline.methods import with_its_model, with_kept_weights
+        from marn_jax.pipeline.experiments import in_workdir
 
-        experiment = with_kept_weights(as_begun(experiment, workdir), workdir)
-        return with_its_model(experiment, self.overrides, methods_named(experiment.sweep)), workdir
+        return in_workdir(experiment, workdir, self.overrides, self.flags.restart), workdir
 
     def _join_hosts(self) -> None:
         import jax
@@ -71,8 +71,8 @@ class Invocation:
             coordinator_bind_address=given.coordinator,  # The default is every interface.
         )
 
-    def job(self) -> "Job":
-        experiment, workdir = self.experiment()
+    def job(self, default: str = "quickstart") -> "Job":
+        experiment, workdir = self.experiment(default)
         from marn_jax.pipeline.cells import single_job
 
         return single_job(experiment, workdir)
@@ -102,12 +102,9 @@ def set_up_jax() -> None:
 def run(call: Invocation) -> None:
     """Every stage that is not done yet (the default)."""
     experiment, workdir = call.experiment()
-    from marn_jax.pipeline import job, stages, sweeps
+    from marn_jax.pipeline.experiments import run_experiment
 
-    if sweeps.is_sweep(experiment):
-        sweeps.run_sweep(experiment, workdir, call.shard())
-    else:
-        stages.run_stages(job.job_of(experiment, workdir), "report")
+    run_experiment(experiment, workdir, call.shard())
 
 
 def prepare(call: Invocation) -> None:
@@ -119,16 +116,54 @@ def prepare(call: Invocation) -> None:
 
 
 def embed(call: Invocation) -> None:
-    """Turn the prepared crops into a feature store."""
+    """Turn the prepared crops into a feature store. With --out: write it, or FILE...'s, as .npz."""
+    if call.operands or call.flags.out or call.flags.extras:
+        _embed_out(call)
+        return
     job = call.job()
-    from marn_jax.devices import is_leader
-    from marn_jax.features.store import dataset_label
     from marn_jax.pipeline.stages import run_stages
 
     for store in run_stages(job, "embed", call.shard()).stores.values():
-        label, (frames, size) = dataset_label(store.provenance["dataset"]), store.features.shape
-        if is_leader():
-            print(f"{label}: {frames:,} features of {size} values")
+        _announce(store)
+
+
+def _embed_out(call: Invocation) -> None:
+    given, out = call.flags, local_folder(call.flags.out or "")
+    if out.suffix.lower() != ".npz" or out.is_dir() or given.shard:
+        raise InputError("embed writes one .npz, with no --shard: marn embed [FILE...] --out=X.npz")
+    if call.operands:
+        flagged = {
+            "data.detector": given.detector,
+            "data.frame_step": given["frame_step"].present and given.frame_step,
+        }
+        overrides = {field: value for field, value in flagged.items() if value} | call.overrides
+        job = replace(call, operands=[], overrides=overrides).job("folder")
+    else:
+        job = call.job()
+    from marn_jax.devices import is_leader
+    from marn_jax.features.exports import write_npz
+    from marn_jax.pipeline.embeddings_out import dataset_features, file_features
+
+    extras = as_sequence(given.extras or ())
+    store = (
+        file_features(job, call.operands, extras)
+        if call.operands
+        else dataset_features(job, extras)
+    )
+    _announce(store)
+    if is_leader():
+        write_npz(store, out)
+        people, names = len(set(store.media.subjects)), ", ".join(sorted(store.extras)) or "none"
+        print(f"wrote {out}: {len(store.media):,} media of {people:,} subjects; extras: {names}")
+
+
+def _announce(store: "FeatureStore") -> None:
+    from marn_jax.devices import is_leader
+    from marn_jax.features.store import dataset_label
+
+    label, (frames, size) = dataset_label(store.provenance["dataset"]), store.features.shape
+    if is_leader():
+        print(f"{label}: {frames:,} features of {size} values")
 
 
 def train(call: Invocation) -> None:
@@ -177,7 +212,12 @@ def compare(call: Invocation) -> None:
 
     given = call.flags
     figure = given.figure and figure_path(given.figure)  # Checked before the slow work.
-    maker = TemplateMaker(given.aggregator or "sface", given.detector or "yunet", given.frame_step)
+    maker = TemplateMaker(
+        given.aggregator or "sface",
+        given.detector or "yunet",
+        given.frame_step,
+        trust_code=given.trust_code,
+    )
     result = maker.compare(*call.operands)
     print(json.dumps(result.to_dict()) if given.json else result)
     if figure:
@@ -214,16 +254,17 @@ def export(call: Invocation) -> None:
         raise InputError(
             "export takes a trained workdir and a folder: marn export --workdir=W FOLDER"
         )
-    from marn_jax.aggregators.saved import is_saved, save_aggregator
-    from marn_jax.pipeline.methods import load_pretrained
+    from marn_jax.inference.saved import export_aggregator, locate_aggregator
+    from marn_jax.pipeline.unrecorded import origin_in
 
-    folder = Path(call.operands[0]).expanduser()
-    if is_saved(folder):
-        raise InputError(
-            f"{folder} already holds an aggregator; choose another folder, or delete it"
+    source, folder = locate_aggregator(Path(call.flags.workdir)), local_folder(call.operands[0])
+    if export_aggregator(source, folder, origin_in(source)):
+        print(
+            f"wrote {folder}; load it with marn_jax.load_aggregator(FOLDER, trust_code=True). Its "
+            "aggregator.py is a copy of your file, so read it before you share it"
         )
-    save_aggregator(load_pretrained(Path(call.flags.workdir)).aggregator, folder)
-    print(f"wrote {folder}; load it with marn_jax.load_aggregator")
+    else:
+        print(f"wrote {folder}; load it with marn_jax.load_aggregator")
 
 
 def pack(call: Invocation) -> None:

@@ -8,12 +8,15 @@ import os
 import sys
 from collections.abc import Sequence
 
-from absl import flags, logging
+from absl import flags
 
 from marn_jax import __version__
 from marn_jax.cli import commands
 from marn_jax.errors import InputError, require_choice
+from marn_jax.libraries import quieten_libraries
+from marn_jax.user_code import blame
 
+_OWNERS = {"restart": ("run", "train", "sweep"), "out": ("embed",), "extras": ("embed",)}
 _EXAMPLES = """\
 Any field of the config is set as --config.FIELD=VALUE. Examples:
   marn run
@@ -36,6 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             f"{str(stop) or 'interrupted'}; the same command carries on from here", file=sys.stderr
         )
         sys.exit(130)
+    except Exception as error:
+        if not (place := blame(error)):
+            raise
+        sys.exit(f"error: {place.splitlines()[0]} (marn_jax.run gives the whole traceback)")
 
 
 def _define_flags() -> flags.FlagValues:
@@ -47,16 +54,27 @@ def _define_flags() -> flags.FlagValues:
         "coordinator": "ADDRESS:PORT of host 0, for several hosts outside Slurm or a TPU pod.",
         "host": "i/n: which of the n hosts this is, with --coordinator.",
         "aggregator": "compare: a trained workdir. Default: sface, the bundled weights.",
-        "detector": "compare, detect FILE: yunet (the default), mtcnn or mtcnn=FOLDER.",
+        "detector": "compare, detect FILE, embed FILE: yunet (the default), mtcnn or mtcnn=FOLDER.",
+        "out": "embed: also write the features and their extras into this .npz.",
+        "extras": "embed --out: further extras to write, such as last_map,style.",
         "figure": "compare: draw the frames with their weights into this picture.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=defined)
     flags.DEFINE_integer(
-        "frame_step", 1, "compare, detect FILE: use every n-th frame.", 1, flag_values=defined
+        "frame_step",
+        1,
+        "compare, detect FILE, embed FILE: use every n-th frame.",
+        1,
+        flag_values=defined,
     )
     flags.DEFINE_bool(
         "distributed", False, "Run on all hosts of a Slurm job or TPU pod.", flag_values=defined
     )
+    for name, text in {
+        "restart": "run, train, sweep: delete what the workdir holds, and start over.",
+        "trust_code": "compare: run the aggregator.py that comes with the aggregator.",
+    }.items():
+        flags.DEFINE_bool(name, False, text, flag_values=defined)
     flags.DEFINE_bool("json", False, "compare: print JSON.", flag_values=defined)
     flags.DEFINE_bool("version", False, "Print the version.", flag_values=defined)
     flags.DEFINE_bool("help", False, "Print this text.", short_name="h", flag_values=defined)
@@ -71,9 +89,10 @@ def _run(arguments: Sequence[str]) -> None:
         print(_usage(defined) if defined.help else f"marn-jax {__version__}")
         return
     require_choice("command", name, commands.COMMANDS)
-    os.environ.setdefault("NO_GCE_CHECK", "true")  # Else importing TFDS may probe for a cloud.
-    flags.FLAGS.mark_as_parsed()  # Grain and TFDS read flags of their own.
-    logging.set_verbosity(logging.ERROR)
+    for flag, owners in _OWNERS.items():
+        if defined[flag].value and name not in owners:
+            raise InputError(f"--{flag} goes with {', '.join(owners)}, not with {name}")
+    quieten_libraries()
     commands.COMMANDS[name](commands.Invocation(operands, defined, overrides))
 
 

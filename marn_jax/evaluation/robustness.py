@@ -8,41 +8,44 @@ from marn_jax.evaluation import metrics
 from marn_jax.evaluation.scorer import Recogniser
 from marn_jax.features.protocols import Identification
 from marn_jax.features.store import FeatureStore
-from marn_jax.features.templates import Template, read_templates
+from marn_jax.features.templates import Template, read_templates, unit_rows
 
 _MOST_PROBES = 400
 _PROBES_AT_ONCE = 50
 
 
-def _duplicate(frames: np.ndarray, share: float, worst: int, **_: object) -> np.ndarray:
+# Each stress takes and gives a clip's rows of the store, so that extras follow their frames.
+
+
+def _duplicate(rows: np.ndarray, share: float, worst: int, **_: object) -> np.ndarray:
     """Repeats the frame least like the person, until its copies are `share` of the clip."""
-    counts = np.ones(len(frames), int)
-    counts[worst] += round(len(frames) * share / (1 - share))
-    return np.repeat(frames, counts, axis=0)
+    counts = np.ones(len(rows), int)
+    counts[worst] += round(len(rows) * share / (1 - share))
+    return np.repeat(rows, counts)
 
 
 def _intrude(
-    frames: np.ndarray, share: float, other: np.ndarray, rng: np.random.Generator, **_: object
+    rows: np.ndarray, share: float, other: np.ndarray, rng: np.random.Generator, **_: object
 ) -> np.ndarray:
     """Inserts a stretch of another person's clip that makes up `share` of the result."""
-    at = rng.integers(len(frames) + 1)
-    stretch = _resample(other, round(len(frames) * share / (1 - share)))
-    return np.concatenate([frames[:at], stretch, frames[at:]])
+    at = rng.integers(len(rows) + 1)
+    stretch = _resample(other, round(len(rows) * share / (1 - share)))
+    return np.concatenate([rows[:at], stretch, rows[at:]])
 
 
-def _shuffle(frames: np.ndarray, share: float, rng: np.random.Generator, **_: object) -> np.ndarray:
-    order = np.arange(len(frames))
-    moved = rng.choice(len(frames), round(share * len(frames)), replace=False)
+def _shuffle(rows: np.ndarray, share: float, rng: np.random.Generator, **_: object) -> np.ndarray:
+    order = np.arange(len(rows))
+    moved = rng.choice(len(rows), round(share * len(rows)), replace=False)
     order[np.sort(moved)] = moved
-    return frames[order]
+    return rows[order]
 
 
-def _resample(frames: np.ndarray, length: float, **_: object) -> np.ndarray:
+def _resample(rows: np.ndarray, length: float, **_: object) -> np.ndarray:
     """Evenly spaced frames; beyond the clip's own length, the clip played to and fro."""
     count = int(length)
-    if count <= len(frames):
-        return frames[(2 * np.arange(count) + 1) * len(frames) // (2 * max(count, 1))]
-    return np.resize(np.concatenate([frames, frames[::-1]]), (count, frames.shape[1]))
+    if count <= len(rows):
+        return rows[(2 * np.arange(count) + 1) * len(rows) // (2 * max(count, 1))]
+    return np.resize(np.concatenate([rows, rows[::-1]]), count)
 
 
 STRESSES: dict[str, tuple[Callable[..., np.ndarray], tuple[float, ...]]] = {
@@ -57,7 +60,7 @@ def robustness_curves(
     recogniser: Recogniser, store: FeatureStore, protocol: Identification
 ) -> dict[str, np.ndarray]:
     """For each stress, `[2, levels]`: its levels and rank-1. Every method sees the same clips."""
-    gallery = recogniser.vectors(read_templates(store, protocol.gallery))
+    gallery = recogniser.vectors(read_templates(store, protocol.gallery, recogniser.extras))
     enrolled = store.media.subject_ids[protocol.gallery.first_media]
     subjects = store.media.subject_ids[protocol.probes.first_media]
     probes, mates = read_templates(store, protocol.probes), read_templates(store, protocol.gallery)
@@ -67,11 +70,11 @@ def robustness_curves(
     chosen = rng.permutation(usable)[:_MOST_PROBES]
     if len(set(subjects[chosen])) < 2:
         return {}
-    clips = [np.concatenate(probes[i].parts, dtype=np.float32) for i in chosen]
+    clips = [np.r_[*map(store.rows, protocol.probes[i])] for i in chosen]
     contexts = []
     for clip, subject in zip(clips, subjects[chosen], strict=True):
         mate = np.concatenate(mate_of[subject].parts, dtype=np.float32).mean(axis=0)
-        likeness = clip @ mate / np.maximum(np.linalg.norm(clip, axis=1), 1e-30)
+        likeness = unit_rows(store.features[clip].astype(np.float32)) @ mate
         other = clips[rng.choice(np.flatnonzero(subjects[chosen] != subject))]
         contexts.append({"worst": likeness.argmin(), "other": other, "rng": rng})
 
@@ -79,9 +82,11 @@ def robustness_curves(
         vectors = []
         for start in range(0, len(clips), _PROBES_AT_ONCE):
             rows = range(start, min(start + _PROBES_AT_ONCE, len(clips)))
-            stressed = [Template([stress(clips[i], level, **contexts[i])]) for i in rows]
+            parts = ([stress(clips[i], level, **contexts[i])] for i in rows)
+            stressed = [Template.at(store, each, True, recogniser.extras) for each in parts]
             vectors.append(recogniser.vectors(stressed))
-        return metrics.cmc(np.concatenate(vectors) @ gallery.T, subjects[chosen], enrolled)[0]
+        scores = recogniser.score(np.concatenate(vectors), gallery)
+        return metrics.cmc(scores, subjects[chosen], enrolled)[0]
 
     return {
         name: np.array([levels, [rank1(stress, level) for level in levels]])

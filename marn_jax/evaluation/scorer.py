@@ -1,6 +1,6 @@
 """Scores protocols, given anything that turns templates into vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -29,6 +29,12 @@ class Recogniser(Protocol):
 
     @property
     def votes(self) -> bool: ...
+
+    @property
+    def extras(self) -> Collection[str]: ...
+
+    @property
+    def has_own_score(self) -> bool: ...
 
     def vectors(self, templates: Sequence[Template]) -> np.ndarray: ...
 
@@ -59,7 +65,7 @@ class Scorer:
                 return verify_all(protocol, media, first, second, score)
             return verify(protocol, media, first, second, score)
         templates, classes = (
-            read_templates(self._store, protocol.templates),
+            read_templates(self._store, protocol.templates, self._recogniser.extras),
             self._recogniser.about["classes"],
         )
         outcome = classify(protocol, media, self._recogniser.class_scores(templates), classes)
@@ -80,17 +86,20 @@ class Scorer:
         return np.mean(metrics.search(scores, [subject] * len(singles), classes).ranks == 1)
 
     def has_collapsed(self) -> bool:
-        """Whether the templates pooled so far all point one way, whoever they show."""
-        vectors = [vector for vector in self._pooled.values() if vector.any()]
+        """Whether the templates pooled so far are nearly one vector, whoever they show."""
+        vectors = np.array([vector for vector in self._pooled.values() if vector.any()], float)
+        # A method's own score may read small differences beside a large common part.
+        least = 1e-8 if self._recogniser.has_own_score else 1e-3
         return len(vectors) > 2 and bool(
-            np.linalg.norm(np.mean(vectors, axis=0, dtype=float)) > 0.9995
+            vectors.var(0).sum() < least * np.mean(vectors**2, 0).sum()
         )
 
     def vectors(self, templates: Templates) -> np.ndarray:
         keys = [
             (templates[i].tobytes(), bool(templates.is_video[i])) for i in range(len(templates))
         ]
-        pairs = zip(keys, read_templates(self._store, templates), strict=True)
+        read = read_templates(self._store, templates, self._recogniser.extras)
+        pairs = zip(keys, read, strict=True)
         if new := {key: template for key, template in pairs if key not in self._pooled}:
             self._pooled |= zip(new, self._recogniser.vectors(list(new.values())), strict=True)
         return np.stack([self._pooled[key] for key in keys])

@@ -1,5 +1,7 @@
 """Five-point alignment to the templates of SphereFace (112x96) and ArcFace (112x112)."""
 
+import cmath
+
 import cv2
 import numpy as np
 
@@ -20,6 +22,25 @@ def template(size: tuple[int, int]) -> np.ndarray:
     height, width = size
     scale = height / 112
     return _TEMPLATE * scale + [(width - 96 * scale) / 2, 0]
+
+
+_UPRIGHT = template((112, 112)) @ [1, 1j]
+_UPRIGHT -= _UPRIGHT.mean()
+
+
+def roll_of(points: np.ndarray) -> float:
+    """In radians, clockwise, of five landmarks given as x + iy."""
+    return cmath.phase(np.vdot(_UPRIGHT, points))
+
+
+def nose_offset(points: np.ndarray, roll: float) -> float:
+    """How far the nose is from the face's midline, in pixels."""
+    return abs(((points[2] - points[[0, 1, 3, 4]].mean()) * cmath.exp(-1j * roll)).real)
+
+
+def face_height_of(landmarks: np.ndarray) -> float:
+    """An estimate from `[5, 2]` landmarks alone: an aligned face about fills its crop."""
+    return 112 / float(np.hypot(*similarity_transform(landmarks, template((112, 112)))[:, 0]))
 
 
 def similarity_transform(source: np.ndarray, target: np.ndarray) -> np.ndarray:

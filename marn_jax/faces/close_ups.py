@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marn_jax.boxes import overlaps
-from marn_jax.faces.align import as_matrix, template, warp
+from marn_jax.faces.align import as_matrix, nose_offset, roll_of, warp
 from marn_jax.faces.detections import Detector
 
 # The least score of what may be a face badly shown, of a face, and of one that is not in doubt.
@@ -23,8 +23,6 @@ _SATURATED = 0.99  # Above this, as MTCNN's are, scores say nothing of a small r
 _TURN = math.radians(30)  # Between the rolls that are tried. A detector bears half of it.
 _LEVEL = math.radians(10)  # A smaller roll is not worth a turn of the window.
 FRONTAL = 0.08  # `Face.yaw`.
-_UPRIGHT = template((112, 112)) @ [1, 1j]
-_UPRIGHT -= _UPRIGHT.mean()
 
 
 class _Window(NamedTuple):
@@ -70,8 +68,7 @@ class Face:
     @property
     def yaw(self) -> float:
         """How far the nose is from the face's midline, in heights: 0 frontal, 0.14 in profile."""
-        offset = self.points[2] - self.points[[0, 1, 3, 4]].mean()
-        return abs((offset * cmath.exp(-1j * self.roll)).real) / self.height
+        return nose_offset(self.points, self.roll) / self.height
 
     @property
     def may_be_rolling(self) -> bool:
@@ -116,7 +113,7 @@ def look(
                 guess.centre + step * (complex(left + right, top + bottom) / 2 - middle),
                 abs(step) * max(abs(right - left), 1),
                 abs(step) * max(bottom - top, 1),
-                cmath.phase(np.vdot(_UPRIGHT, points)),
+                roll_of(points),
                 score,
                 points,
                 guess.roll,
@@ -198,12 +195,15 @@ def _turned(detector: Detector, guess: Guess, turns: Iterable[int]) -> list[Face
     return look(detector, [guess._replace(roll=guess.roll + turn * _TURN) for turn in turns])
 
 
-def landmarks_in(detector: Detector, picture: np.ndarray, box: np.ndarray) -> np.ndarray | None:
-    """Of the face in a given box, or None where the detector sees none there."""
+def landmarks_in(
+    detector: Detector, picture: np.ndarray, box: np.ndarray
+) -> tuple[np.ndarray | None, float]:
+    """Of the face in a given box, or None where the detector sees none there; and its score."""
     guess = Guess(picture, complex(*(box[:2] + box[2:] - 1) / 2), float(max(box[2:] - box[:2])))
     [face] = measure_at_any_roll(detector, [guess], floor=0)
     is_inside = overlaps(box[None], face.box[None], over_smaller=True)[0, 0] > 0.5
-    return best_landmarks(detector, picture, face) if face.score >= FAINT and is_inside else None
+    is_found = face.score >= FAINT and is_inside
+    return best_landmarks(detector, picture, face) if is_found else None, face.score
 
 
 def _suits(guess: Guess, face: Face) -> bool:

@@ -25,9 +25,13 @@ def blur(image: np.ndarray, defocus: float, motion: float, angle: float) -> np.n
     return cv2.filter2D(image, -1, streak / streak.sum())
 
 
+def sensor_height(level: float) -> float:
+    return 64 * (10 / 64) ** level
+
+
 def shrink(image: np.ndarray, level: float) -> np.ndarray:
     """The face as a distant sensor sees it: from 64 down to 10 pixels high."""
-    scale = 64 * (10 / 64) ** level / 112
+    scale = sensor_height(level) / 112
     size = (round(image.shape[1] * scale), round(image.shape[0] * scale))
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 

@@ -32,7 +32,7 @@ class Marks:
     frames: np.ndarray | None  # [n], counted from 0; None where one mark holds for every frame.
     boxes: np.ndarray | None = None  # [n, 4]: left, top, right, bottom
     landmarks: np.ndarray | None = None  # [n, 5, 2]
-    weights: np.ndarray | None = None  # [n]: what each embedding is to be multiplied by.
+    scores: np.ndarray | None = None  # [n]: the detector's.
 
     def rows(self) -> dict[int, int] | None:
         """The row of each marked frame."""

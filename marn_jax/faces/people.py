@@ -48,7 +48,8 @@ class Person:
 
     @property
     def marks(self) -> Marks:
-        return Marks(self.frames, self.faces["box"].astype(float), self.faces["landmarks"])
+        faces = self.faces
+        return Marks(self.frames, faces["box"].astype(float), faces["landmarks"], faces["score"])
 
     @property
     def spans(self) -> list[tuple[float, float]]:

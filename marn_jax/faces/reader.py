@@ -4,6 +4,7 @@ A medium with no marks is read twice: once to find who is where, and once to cut
 wanted. So nothing but a few numbers is kept of everyone else's faces.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,11 +17,12 @@ import numpy as np
 from marn_jax.embedders.embedder import load_embedder
 from marn_jax.errors import InputError
 from marn_jax.faces import twins
-from marn_jax.faces.align import align, cut_box
+from marn_jax.faces.align import align, cut_box, face_height_of
 from marn_jax.faces.close_ups import landmarks_in
+from marn_jax.faces.cues import Observation, reader_cues
 from marn_jax.faces.detectors import load_detector
 from marn_jax.faces.following import SEARCH_SECONDS, follow_faces
-from marn_jax.faces.footage import Footage, Marks
+from marn_jax.faces.footage import Footage, Frame, Marks
 from marn_jax.faces.people import Person, people_of
 from marn_jax.faces.search import CANDIDATE
 from marn_jax.faces.stills import encode_jpeg
@@ -40,11 +42,16 @@ class Tally:
     other_tracks: int = 0  # Other people who were seen.
     errors: list[str] = field(default_factory=list)
     heights: dict[str, int] = field(default_factory=dict)  # Of faces, to ten pixels -> how many.
-    weights: list[float] = field(default_factory=list)  # Of the frames kept, if they have any.
+    cues: dict[str, list[float]] = field(default_factory=dict)  # A value for each crop.
 
     def count_height(self, height: float) -> None:
         key = str(int(height) // 10 * 10)
         self.heights[key] = self.heights.get(key, 0) + 1
+
+    def note(self, **cues: float) -> None:
+        """Of the crop that is given next."""
+        for name, value in cues.items():
+            self.cues.setdefault(name, []).append(float(value))
 
 
 class FaceReader:
@@ -103,24 +110,24 @@ class FaceReader:
             marks = marks.thinned(settings.frame_step)
         listed = marks.rows() if marks else None
         frames = footage.frames(1 if listed else settings.frame_step, listed)
-        yield from self.cut(((frame.number, frame.picture) for frame in frames), tally, marks)
+        yield from self.cut(frames, tally, marks)
         tally.errors += footage.damage
 
     def cut(
-        self, frames: Iterable[tuple[int, np.ndarray]], tally: Tally, marks: Marks | None = None
+        self, frames: Iterable[Frame], tally: Tally, marks: Marks | None = None
     ) -> Iterator[bytes]:
-        """Crops of the faces that are marked in numbered frames, or that fill them."""
+        """Crops of the faces that are marked in the frames, or that fill them."""
         self._require_current()
         marks, seen = marks or Marks(None), 0
         rows = marks.rows()
-        for number, picture in frames:
+        for number, time, picture in frames:
             row, seen = rows[number] if rows else 0, seen + 1
-            crop = self._crop(picture, marks, row, tally)
+            crop, face = self._crop(picture, marks, row)
+            tally.count_height(face.height)
             if crop is None:
                 tally.frames_without_face += 1
                 continue
-            if marks.weights is not None:
-                tally.weights.append(float(marks.weights[row]))
+            tally.note(**reader_cues(face._replace(time=time)))
             yield encode_jpeg(crop)
         if rows:  # A mark on a lost frame, or past the end of its video, is a failure too.
             tally.frames_without_face += len(rows) - seen
@@ -133,20 +140,24 @@ class FaceReader:
                 "with --config.pretrained=THIS_WORKDIR to keep its weights"
             )
 
-    def _crop(self, picture: np.ndarray, marks: Marks, row: int, tally: Tally) -> np.ndarray | None:
+    def _crop(
+        self, picture: np.ndarray, marks: Marks, row: int
+    ) -> tuple[np.ndarray | None, Observation]:
         box = np.array([0, 0, *picture.shape[1::-1]], float)
         if marks.boxes is not None:
             corner = marks.boxes[row, :2]
             box = np.hstack([corner, np.maximum(marks.boxes[row, 2:], corner + 1)])
-        tally.count_height(box[3] - box[1])
+        landmarks = None if marks.landmarks is None else marks.landmarks[row]
+        score = math.nan if marks.scores is None else marks.scores[row]
+        if landmarks is None and self._settings.align:
+            landmarks, score = landmarks_in(self._detector, picture, box)
+        face = Observation(box[3] - box[1], score=score, landmarks=landmarks)
         if not self._settings.align:
             # Wildest Faces' crop: a given box grows by 15% in all.
             growth = (box[2:] - box[:2]) * (0 if marks.boxes is None else 0.15 / 2)
-            return cut_box(picture, box + np.concatenate([-growth, growth]), self._size)
-        if marks.landmarks is None:
-            landmarks = landmarks_in(self._detector, picture, box)
-        else:
-            landmarks = marks.landmarks[row]
+            return cut_box(picture, box + np.concatenate([-growth, growth]), self._size), face
         if landmarks is None or not np.ptp(landmarks, axis=0).all():
-            return None
-        return align(picture, landmarks, self._size)
+            return None, face
+        if marks.boxes is None and marks.landmarks is not None:  # The picture may be far larger.
+            face = face._replace(height=face_height_of(landmarks))
+        return align(picture, landmarks, self._size), face

@@ -55,8 +55,8 @@ def simulate_clip(
     size: tuple[int, int],
     rng: np.random.Generator,
     severity: float = SEVERITY,
-) -> Iterator[np.ndarray]:
-    """Yields the uint8 RGB crops of a clip, as a tracker would cut them from a poor camera."""
+) -> Iterator[tuple[np.ndarray, float]]:
+    """The uint8 RGB crops that a tracker would cut from a poor camera, with the face's height."""
     frames = script.length
     levels = dict(zip(_CAUSES, _levels(rng, frames, len(_CAUSES), severity), strict=True))
     angle, exposure, slant, turn, zoom, *shift = _drift(rng, frames, 7)
@@ -91,7 +91,8 @@ def simulate_clip(
         grain = np.random.default_rng(grain_seeds[t]).standard_normal(image.shape, np.float32)
         flicker = rng.standard_normal(image.shape, np.float32)
         image = image + 10 * level["noise"] ** 2 * grain + 0.5 * flicker
-        yield cv2.resize(degrade.compress(image, level["compression"]), size[::-1])
+        crop = cv2.resize(degrade.compress(image, level["compression"]), size[::-1])
+        yield crop, degrade.sensor_height(level["resolution"])
 
 
 def simulate_unseen_clip(
@@ -100,12 +101,12 @@ def simulate_unseen_clip(
     size: tuple[int, int],
     rng: np.random.Generator,
     severity: float = UNSEEN_SEVERITY,
-) -> Iterator[np.ndarray]:
+) -> Iterator[tuple[np.ndarray, float]]:
     """A clip that shares no degradation with `simulate_clip`, to test what carries over."""
     clean = align(subject.image, subject.landmarks, size, cubic=False)
     for turbulence, combing, loss in _levels(rng, script.length, 3, severity).T:
         image = degrade.interlace(degrade.ripple(clean, turbulence, rng), combing)
-        yield degrade.lose_blocks(image, loss, rng)
+        yield degrade.lose_blocks(image, loss, rng), subject.face_height
 
 
 def _drift(rng: np.random.Generator, frames: int, count: int) -> np.ndarray:

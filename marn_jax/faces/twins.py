@@ -138,5 +138,5 @@ def _moved(marks: Marks, numbers: list[int], scales: np.ndarray, shifts: np.ndar
         moved = points[rows].reshape(len(rows), -1, 2) * scales[:, None] + shifts[:, None]
         return moved.reshape(points[rows].shape)
 
-    weights = None if marks.weights is None else marks.weights[rows]
-    return Marks(np.array(numbers), move(marks.boxes), move(marks.landmarks), weights)
+    scores = None if marks.scores is None else marks.scores[rows]
+    return Marks(np.array(numbers), move(marks.boxes), move(marks.landmarks), scores)

@@ -1,6 +1,6 @@
 """Users' own embeddings, from one `.npz` file."""
 
-import hashlib
+import re
 import zipfile
 import zlib
 from dataclasses import replace
@@ -9,25 +9,34 @@ from pathlib import Path
 import numpy as np
 
 from marn_jax.errors import InputError, require_choice
+from marn_jax.features.exports import with_origin
+from marn_jax.features.extras import check_extra
 from marn_jax.features.media import KINDS, SPLITS, Media, spelt_as
-from marn_jax.features.store import FeatureStore
+from marn_jax.features.store import FeatureStore, frame_digests
 from marn_jax.files import file_sha256
 
 _REQUIRED = ("features", "lengths", "subjects")
 _ROWS_AT_ONCE = 4096
-_OPTIONAL = ("splits", "kinds", "sources", "scales")
+_OPTIONAL = ("splits", "kinds", "sources", "scales", "names", "role", "roles")
 OWN_EMBEDDER = {"name": "your own"}
 # Squared lengths must stay inside float32.
 LARGEST_VALUE = 1e15
 
 
 def read_npz(path: Path) -> FeatureStore:
-    """Reads and checks the file. Keys that start with `by_` are columns for breakdowns."""
-    arrays = _load(path)
+    arrays = load_arrays(path)
+    origin = {key: arrays.pop(key) for key in list(arrays) if re.fullmatch(r"origin(_\d+)?", key)}
+    store = store_of_arrays(arrays, path)
+    store.provenance["dataset"]["fingerprint"] = file_sha256(path)
+    return with_origin(store, origin, path) if origin else store
+
+
+def store_of_arrays(arrays: dict[str, np.ndarray], path: Path) -> FeatureStore:
+    """Keys that start with `by_` are columns for breakdowns, and those with `frame_` extras."""
     try:
         for key in arrays:
-            if not key.startswith("by_"):
-                require_choice("key", key, (*_REQUIRED, *_OPTIONAL, "by_<column>"))
+            if not key.startswith(("by_", "frame_")):
+                require_choice("key", key, (*_REQUIRED, *_OPTIONAL, "by_<column>", "frame_<extra>"))
         if "features" in arrays and arrays["features"].ndim == 3:
             arrays |= _flattened(arrays)
         if missing := [key for key in _REQUIRED if key not in arrays]:
@@ -37,14 +46,26 @@ def read_npz(path: Path) -> FeatureStore:
             if arrays["scales"].shape != features.shape[:1] or arrays["scales"].dtype.kind != "f":
                 raise InputError("scales must hold one float for each row of features")
             features = check_frames(features * arrays["scales"][:, None], "features times scales")
-        features, media = _without_padding(features, _media(arrays, len(features)))
+        media, real = _media(arrays, len(features)), np.asarray(features.any(axis=1))
+        extras = {
+            key.removeprefix("frame_"): check_extra(values, key, real)
+            for key, values in arrays.items()
+            if key.startswith("frame_")
+        }
+        if not real.any():
+            raise InputError("features holds only zeros, which stand for padding")
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    dataset = {"name": path.name, "fingerprint": file_sha256(path)}
-    templates = np.split(features, media.offsets[1:])
-    contents = [hashlib.sha256(each.tobytes()).hexdigest()[:16] for each in templates]
-    media = replace(media, contents=np.array(contents))
-    return FeatureStore(features, media, {"dataset": dataset, "embedder": OWN_EMBEDDER})
+    rows = np.flatnonzero(real)
+    features = _compacted(features, rows)
+    extras = {name: _compacted(values, rows) for name, values in extras.items()}
+    media = replace(media, lengths=np.diff(np.searchsorted(rows, media.offsets), append=len(rows)))
+    media = replace(media, contents=frame_digests(features, media))
+    provenance = {
+        "dataset": {"name": path.resolve().name if path.is_dir() else path.name},
+        "embedder": OWN_EMBEDDER,
+    }
+    return FeatureStore(features, media, provenance, extras=extras)
 
 
 def check_frames(frames: np.ndarray, name: str, dimension: int | None = None) -> np.ndarray:
@@ -70,9 +91,12 @@ def check_frames(frames: np.ndarray, name: str, dimension: int | None = None) ->
     return frames if frames.dtype in (np.float16, np.float32) else frames.astype(np.float32)
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
     if not path.is_file():
-        raise InputError(f"no file at {path}; set data.path to an .npz of your embeddings")
+        raise InputError(
+            f"no file at {path}; set data.path to an .npz of your embeddings, "
+            "or to a folder or manifest of .npy files"
+        )
     arrays = {}
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -102,21 +126,25 @@ def _flattened(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             )
         features[np.arange(longest) >= lengths[:, None]] = 0
     flat = {"features": features.reshape(count * longest, size), "lengths": np.full(count, longest)}
+    for key, values in arrays.items():
+        if key.startswith("frame_") and values.shape[:2] != (count, longest):
+            raise InputError(
+                f"{key} must start with the shape [{count}, {longest}], as features does, "
+                f"not {list(values.shape)}"
+            )
+        if key.startswith("frame_"):
+            flat[key] = values.reshape(count * longest, *values.shape[2:])
     return flat | {key: arrays[key].ravel() for key in arrays.keys() & {"scales"}}
 
 
-def _without_padding(features: np.ndarray, media: Media) -> tuple[np.ndarray, Media]:
-    """Drops the rows of zeros, in place, as the array may fill half the memory."""
-    rows = np.flatnonzero(features.any(axis=1))
-    if not len(rows):
-        raise InputError("features holds only zeros, which stand for padding")
-    if len(rows) == len(features):
-        return features, media
+def _compacted(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Keeps `rows`, in place, as the array may fill half the memory."""
+    if len(rows) == len(values):
+        return values
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         block = rows[start : start + _ROWS_AT_ONCE]
-        features[start : start + len(block)] = features[block]
-    lengths = np.diff(np.searchsorted(rows, media.offsets), append=len(rows))
-    return features[: len(rows)], replace(media, lengths=lengths)
+        values[start : start + len(block)] = values[block]
+    return values[: len(rows)]
 
 
 def _whole_lengths(lengths: np.ndarray) -> np.ndarray:
@@ -165,11 +193,12 @@ def _media(arrays: dict[str, np.ndarray], frames: int) -> Media:
             "subject -1 would be one person; remove those templates, or give each an id"
         )
     return Media(
-        names=names,
+        names=text("names", names),
         lengths=lengths,
         subjects=subjects,
         kinds=choices("kinds", "video", KINDS),
         sources=sources,
         splits=choices("splits", "", SPLITS),
-        columns={key[3:]: text(key) for key in arrays if key.startswith("by_")},
+        columns={key[3:]: text(key) for key in arrays if key.startswith("by_")}
+        | {key[:4]: text(key) for key in ("role", "roles") if key in arrays},
     )

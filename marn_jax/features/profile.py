@@ -28,11 +28,15 @@ def profile_of(store: FeatureStore, rows: np.ndarray) -> Profile:
 
 def sample_frames(store: FeatureStore, rows: np.ndarray) -> np.ndarray:
     """Evenly spaced frames of the media `rows`, `[n, D]`."""
+    return store.features[sample_rows(store, rows)].astype(np.float32)
+
+
+def sample_rows(store: FeatureStore, rows: np.ndarray) -> np.ndarray:
     ends = np.cumsum(store.media.lengths[rows])
     places = np.arange(0, ends[-1], -(-max(ends[-1], 1) // _FRAMES))
     owners = np.searchsorted(ends, places, "right")
     last = (store.media.offsets + store.media.lengths)[rows[owners]]
-    return store.features[last - (ends[owners] - places)].astype(np.float32)
+    return last - (ends[owners] - places)
 
 
 def has_its_scale(profile: Profile, frames: np.ndarray) -> bool:

@@ -36,6 +36,7 @@ class Draw:
     picks: list[Picks]  # The clips, then the stills.
     classes: Any  # [S]: each subject's place in the list of training subjects.
     references: Any  # [S, D] or None: each subject's mean direction.
+    seed: Any
 
 
 @jax.tree_util.register_dataclass
@@ -55,7 +56,7 @@ class _Pool:
 class Sampler:
     seed: Any
     pools: list[_Pool]
-    shares: Any  # Of the templates that each augmentation changes.
+    probabilities: Any  # That each augmentation changes a template.
     references: Any
     subjects: int = field(metadata={"static": True})  # In a batch, as far as there are that many.
 
@@ -92,13 +93,19 @@ class Sampler:
                 table = np.array([media.offsets, media.lengths, media.source_ids])[:, rows[alike]]
                 longest = min(longest, int(table[1].max()))
                 pools.append(_Pool(bounds, table, is_video, count, longest))
-        shares = [share * (name in augmentations) for name, (_, share) in AUGMENTATIONS.items()]
+        probabilities = [
+            p if name in augmentations else 0 for name, (_, p) in AUGMENTATIONS.items()
+        ]
         means = np.stack([_reference(store, own) for own in people]) if references else None
-        return cls(np.int32(seed), pools, np.array(shares, np.float32), means, subjects)
+        return cls(np.int32(seed), pools, np.array(probabilities, np.float32), means, subjects)
+
+    @property
+    def people(self) -> int:
+        return len(self.pools[0].bounds) - 1
 
     @property
     def batch_subjects(self) -> int:
-        return min(self.subjects, len(self.pools[0].bounds) - 1)
+        return min(self.subjects, self.people)
 
     @property
     def batch_frames(self) -> int:
@@ -106,8 +113,8 @@ class Sampler:
 
     def within(self, frames: int) -> "Sampler":
         """With templates so shortened that a batch has about that many frames at most."""
-        share = min(frames / self.batch_frames, 1)
-        pools = [replace(pool, frames=max(int(pool.frames * share), 1)) for pool in self.pools]
+        fraction = min(frames / self.batch_frames, 1)
+        pools = [replace(pool, frames=max(int(pool.frames * fraction), 1)) for pool in self.pools]
         return replace(self, pools=pools)
 
     @jax.jit
@@ -116,19 +123,20 @@ class Sampler:
         return jax.vmap(self._draw)(steps)
 
     def _draw(self, step: Array) -> Draw:
-        people, size = len(self.pools[0].bounds) - 1, self.batch_subjects
+        people, size = self.people, self.batch_subjects
         shapes: list[tuple[int, ...]] = [(people,)]
         for pool in self.pools:
             count = size * pool.templates
             shapes += [(size, 1), (size, pool.templates), (count, pool.frames)]
             shapes += [(len(AUGMENTATIONS), 3, count, 1)]
-        dice = _dice(jax.random.fold_in(jax.random.key(self.seed), step), shapes)
-        classes = jax.lax.top_k(dice[0], size)[1]
+        uniforms = _uniforms(jax.random.fold_in(jax.random.key(self.seed), step), shapes)
+        classes = jax.lax.top_k(uniforms[0], size)[1]
         picks = [
-            _pick(pool, classes, self.shares, *dice[1 + 4 * i : 5 + 4 * i])
+            _pick(pool, classes, self.probabilities, *uniforms[1 + 4 * i : 5 + 4 * i])
             for i, pool in enumerate(self.pools)
         ]
-        return Draw(picks, classes, None if self.references is None else self.references[classes])
+        references = None if self.references is None else self.references[classes]
+        return Draw(picks, classes, references, self.seed)
 
 
 def training_people(store: FeatureStore) -> list[np.ndarray]:
@@ -144,9 +152,9 @@ def training_people(store: FeatureStore) -> list[np.ndarray]:
     return [rows[group] for group in group_rows(classes)]
 
 
-def _pick(pool: _Pool, classes: Array, shares: Array, *dice: Array) -> Picks:
+def _pick(pool: _Pool, classes: Array, probabilities: Array, *uniforms: Array) -> Picks:
     """Different media of each subject as far as they go, then the same again."""
-    turn, for_media, for_frames, for_changes = dice
+    turn, for_media, for_frames, for_changes = uniforms
     first = pool.bounds[classes, None]
     count = pool.bounds[classes + 1, None] - first
     places = (_spread(count, for_media) + below(count, turn)) % jnp.maximum(count, 1)
@@ -155,21 +163,21 @@ def _pick(pool: _Pool, classes: Array, shares: Array, *dice: Array) -> Picks:
     rows = offsets.reshape(-1, 1) + _spread(lengths, for_frames)
     lengths = jnp.minimum(lengths, pool.frames)
     if pool.is_video:
-        rows, lengths = augment(rows, lengths, pool.templates, shares, for_changes)
+        rows, lengths = augment(rows, lengths, pool.templates, probabilities, for_changes)
     rows = jnp.where(jnp.arange(pool.frames) < lengths, rows, -1)
     return Picks(rows, jnp.where(count > 0, sources, -1), pool.is_video)
 
 
-def _spread(lengths: Array, dice: Array) -> Array:
+def _spread(lengths: Array, uniforms: Array) -> Array:
     """`[B, n]` rising numbers below `[B, 1]` lengths: one at random from each equal stretch."""
-    count = dice.shape[1]
+    count = uniforms.shape[1]
     marks = jnp.arange(count + 1)
     whole, rest = jnp.divmod(jnp.maximum(lengths, count), count)  # A product could overflow.
     edges = marks * whole + marks * rest // count
-    return edges[:, :-1] + below(jnp.diff(edges), dice)
+    return edges[:, :-1] + below(jnp.diff(edges), uniforms)
 
 
-def _dice(key: Array, shapes: list[Any]) -> list[Array]:
+def _uniforms(key: Array, shapes: list[Any]) -> list[Array]:
     """Uniform numbers of each shape, from one call, as each call is slow to compile."""
     ends = np.cumsum([np.prod(shape) for shape in shapes])
     parts = jnp.split(jax.random.uniform(key, (ends[-1],)), ends[:-1])

@@ -1,9 +1,11 @@
 """The feature store: raw embeddings in one memory-mapped array, and what made them.
 
 A store is a folder of `features.f16` (little-endian float16 rows), `media.npz` and
-`store.json`. The last is written last, and holds the hashes of the other two.
+`store.json`. The last is written last, and holds the hashes of the other two. Each computed
+extra is a store of its own, in `features.f32` if it needs the digits.
 """
 
+import hashlib
 import json
 import os
 import shutil
@@ -23,8 +25,7 @@ from marn_jax.files import atomic_write, exclusive, read_json, write_json, writi
 
 FORMAT = 1
 FRAMES_PER_BLOCK = 2048  # Blocks then end on page boundaries, so that hosts can write side by side.
-_DTYPE = np.dtype("<f2")
-_PARTS = ("features.f16", "media.npz")
+_FILES = {"float16": "features.f16", "float32": "features.f32"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +34,24 @@ class FeatureStore:
     media: Media
     provenance: dict[str, Any]  # "dataset" and "embedder": what made the features.
     protocols: dict[str, Protocol] = field(default_factory=dict)  # The official ones, if any.
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # name -> [frames, ...]
 
     @property
     def dimension(self) -> int:
         return self.features.shape[1]
 
     def frames(self, medium: int) -> np.ndarray:
+        return self.features[self.rows(medium)]
+
+    def rows(self, medium: int) -> slice:
         start = self.media.offsets[medium]
-        return self.features[start : start + self.media.lengths[medium]]
+        return slice(start, start + self.media.lengths[medium])
+
+
+def frame_digests(features: np.ndarray, media: Media) -> np.ndarray:
+    """A hash of each medium's embeddings."""
+    templates = np.split(features, media.offsets[1:])
+    return np.array([hashlib.sha256(each.tobytes()).hexdigest()[:16] for each in templates])
 
 
 def dataset_label(dataset: dict[str, Any]) -> str:
@@ -59,13 +70,14 @@ def store_provenance(folder: Path) -> dict[str, Any]:
 
 def open_store(folder: Path) -> FeatureStore:
     record = read_json(folder / "store.json", FORMAT, "dimension", "provenance")
-    path, hashes = folder / "features.f16", record.get("digests", {})
+    dtype, hashes = record.get("dtype", "float16"), record.get("digests", {})
     found = file_digests([folder / name for name in hashes], folder)
     damaged = DamagedError(f"a part of {folder} is missing or damaged; delete it and embed again")
     try:
         with np.load(folder / "media.npz") as arrays:
             media = Media.from_arrays(dict(arrays))
-        features = np.memmap(path, _DTYPE, "r").reshape(media.lengths.sum(), record["dimension"])
+        mapped = np.memmap(folder / _FILES[dtype], dtype, "r")
+        features = mapped.reshape(media.lengths.sum(), record["dimension"])
     except (FileNotFoundError, EOFError, ValueError, KeyError, zipfile.error) as error:
         raise damaged from error
     # Release 0.1.0 kept no hashes, and could seal a store in which whole blocks were zero.
@@ -78,7 +90,7 @@ def open_store(folder: Path) -> FeatureStore:
 
 
 def discard_store(folder: Path) -> None:
-    for name in ("store.json", *_PARTS):
+    for name in ("store.json", "media.npz", *_FILES.values()):
         (folder / name).unlink(missing_ok=True)
 
 
@@ -89,8 +101,11 @@ class StoreWriter:
     mark holds its checksum, so a block that is lost later is written again.
     """
 
-    def __init__(self, folder: Path, media: Media, provenance: dict[str, Any]):
-        self._folder, self._media, self._provenance = folder, media, provenance
+    def __init__(
+        self, folder: Path, media: Media, provenance: dict[str, Any], dtype: str = "float16"
+    ):
+        self.folder, self._media, self._provenance = folder, media, provenance
+        self._dtype, self._path = np.dtype(dtype), folder / _FILES[dtype]
         self._frames = int(media.lengths.sum())
 
     def missing(self, shard: tuple[int, int] = (0, 1)) -> list[range]:
@@ -98,48 +113,48 @@ class StoreWriter:
         starts = range(0, self._frames, FRAMES_PER_BLOCK)[shard[0] :: shard[1]]
         waiting = [start for start in starts if not self._is_written(start)]
         # Sealing removes the marks, so this is asked after them.
-        waiting = [] if store_exists(self._folder) else waiting
+        waiting = [] if store_exists(self.folder) else waiting
         return [range(start, min(start + FRAMES_PER_BLOCK, self._frames)) for start in waiting]
 
     def write(self, frames: range, features: np.ndarray) -> None:
-        if not np.all(np.abs(features) <= np.finfo(_DTYPE).max):
+        if not np.all(np.abs(features) <= np.finfo(self._dtype).max):
             raise InputError(
                 "the embedder gave values that are not finite in float16; check its preset"
             )
-        (self._folder / "done").mkdir(parents=True, exist_ok=True)
-        opened = os.open(self._folder / "features.f16", os.O_RDWR | os.O_CREAT, 0o666)
+        (self.folder / "done").mkdir(parents=True, exist_ok=True)
+        opened = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         block, offset = (
-            features.astype(_DTYPE).tobytes(),
-            frames.start * features.shape[1] * _DTYPE.itemsize,
+            features.astype(self._dtype).tobytes(),
+            frames.start * features.shape[1] * self._dtype.itemsize,
         )
-        with writing_in(self._folder), os.fdopen(opened, "r+b") as file:
+        with writing_in(self.folder), os.fdopen(opened, "r+b") as file:
             file.seek(offset)
             file.write(block)
             file.flush()
             os.fsync(file.fileno())
         write_json(
-            self._folder / "done" / str(frames.start), [offset, len(block), zlib.crc32(block)]
+            self.folder / "done" / str(frames.start), [offset, len(block), zlib.crc32(block)]
         )
 
     def seal(self) -> bool:
         """Marks the store as whole, if every block is there."""
-        with exclusive(self._folder):
-            if not store_exists(self._folder) and not self.missing():
-                with atomic_write(self._folder / "media.npz") as table:
+        with exclusive(self.folder):
+            if not store_exists(self.folder) and not self.missing():
+                with atomic_write(self.folder / "media.npz") as table:
                     np.savez(table, allow_pickle=False, **self._media.to_arrays())
-                dimension = (self._folder / "features.f16").stat().st_size // (
-                    self._frames * _DTYPE.itemsize
-                )
+                dimension = self._path.stat().st_size // (self._frames * self._dtype.itemsize)
                 record = {"format": FORMAT, "dimension": dimension, "provenance": self._provenance}
-                digests = {name: file_digest(self._folder / name) for name in _PARTS}
-                write_json(self._folder / "store.json", record | {"digests": digests})
-                shutil.rmtree(self._folder / "done", ignore_errors=True)
-        return store_exists(self._folder)
+                parts = (self._path.name, "media.npz")
+                digests = {name: file_digest(self.folder / name) for name in parts}
+                record |= {"dtype": self._dtype.name, "digests": digests}
+                write_json(self.folder / "store.json", record)
+                shutil.rmtree(self.folder / "done", ignore_errors=True)
+        return store_exists(self.folder)
 
     def _is_written(self, start: int) -> bool:
         try:
-            offset, size, checksum = json.loads((self._folder / "done" / str(start)).read_bytes())
-            with (self._folder / "features.f16").open("rb") as file:
+            offset, size, checksum = json.loads((self.folder / "done" / str(start)).read_bytes())
+            with self._path.open("rb") as file:
                 file.seek(offset)
                 return zlib.crc32(file.read(size)) == checksum
         except (FileNotFoundError, ValueError, TypeError):

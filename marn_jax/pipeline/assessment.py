@@ -1,6 +1,7 @@
 """The protocols that an experiment is scored on, over all its datasets."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from marn_jax.errors import InputError, require_choice
 from marn_jax.features.derived import DERIVED, all_pairs, derive_protocols
 from marn_jax.features.media import SPLITS, Media
 from marn_jax.features.protocols import AllPairs, Identification, Protocol, media_of, without
+from marn_jax.features.roles import probe_to_gallery, roles_of
 from marn_jax.pipeline.audit import Audit, TestSet
 from marn_jax.pipeline.job import Job
 from marn_jax.settings import DataSettings, EvaluateSettings
@@ -29,7 +31,9 @@ def plan_trials(job: Job, audit: Audit) -> dict[str, Trial]:
     settings, sections = job.experiment.evaluate, job.sections
     official = [name for test in audit.tests.values() for name in test.dataset.protocols]
     for name in settings.protocols:
-        require_choice("protocol", name, [*official, *DERIVED])
+        require_choice(
+            "protocol", name, [*official, *DERIVED, "pairs", "own_pairs", "probe_to_gallery"]
+        )
     trials = _trials(audit.tests[sections.own], sections.own, settings)
     if settings.qualities:
         media, plain, trials = audit.tests[sections.own].media, trials, {}
@@ -38,21 +42,25 @@ def plan_trials(job: Job, audit: Audit) -> dict[str, Trial]:
             for name, trial in _between_twins(plain, media, pair).items():
                 trials[f"{pair}/{name}"] = replace(trial, probes=probes, gallery=gallery)
     for data in sections.also:
-        others = _trials(audit.tests[data], data, settings)
+        others = _trials(audit.tests[data], data, replace(settings, pairs=""))
         trials |= {f"{data.name}/{name}": trial for name, trial in others.items()}
     return trials
 
 
 def _trials(test: TestSet, data: DataSettings, settings: EvaluateSettings) -> dict[str, Trial]:
     media, split, wanted = test.usable, settings.split, settings.protocols
-    protocols: dict[str, Protocol | None] = {}
-    if test.dataset.protocols and split == "test":
+    own = _own_protocols(test, data, settings)
+    protocols = {name: protocol for name, (protocol, _) in own.items()}
+    rows = {name: listed for name, (_, listed) in own.items()}
+    takes_others = wanted or not own
+    if takes_others and test.dataset.protocols and split == "test":
         listed = {n: p for n, p in test.dataset.protocols.items() if not wanted or n in wanted}
         protocols |= {name: without(protocol, test.seen) for name, protocol in listed.items()}
-        rows = {name: media_of(protocol) for name, protocol in listed.items()}
-    else:
-        protocols |= derive_protocols(media, split, data.closed_set, wanted)
-        rows = dict.fromkeys(protocols, np.flatnonzero(test.media.splits == split))
+        rows |= {name: media_of(protocol) for name, protocol in listed.items()}
+    elif takes_others:
+        derived = derive_protocols(media, split, data.closed_set, wanted)
+        protocols |= derived
+        rows |= dict.fromkeys(derived, np.flatnonzero(test.media.splits == split))
     trials = {
         name: Trial(
             protocol,
@@ -79,6 +87,52 @@ def _trials(test: TestSet, data: DataSettings, settings: EvaluateSettings) -> di
         "chooses); it needs two, each with templates from two sources that are not copies, of the "
         "kinds that evaluate.protocols asks for"
     )
+
+
+def _own_protocols(
+    test: TestSet, data: DataSettings, settings: EvaluateSettings
+) -> dict[str, tuple[Protocol | None, np.ndarray]]:
+    """The user's own lists, less the people whom a method has met, and all the media listed."""
+    media, own = test.media, {}
+    barred = (
+        test.met | (media.splits != "validation") if settings.split == "validation" else test.met
+    )
+    if settings.pairs:
+        from marn_jax.datasets.pair_lists import read_own_pairs
+
+        if data.closed_set:
+            raise InputError("a closed set has no pairs; drop evaluate.pairs or data.closed_set")
+        pairs = read_own_pairs(Path(settings.pairs).expanduser(), media)
+        name = "own_pairs" if "pairs" in test.dataset.protocols else "pairs"
+        own[name] = without(pairs, barred), media_of(pairs)
+    is_wanted = "probe_to_gallery" in settings.protocols or not (
+        settings.protocols or settings.split == "validation"
+    )
+    if (
+        is_wanted
+        and data.reader > 1
+        and not data.closed_set
+        and (roles := roles_of(media)) is not None
+    ):
+        own["probe_to_gallery"] = (
+            probe_to_gallery(media, roles, ~(barred | test.copies)),
+            np.flatnonzero(roles != ""),
+        )
+    for name, (protocol, rows) in own.items():
+        if not protocol:
+            needs = (
+                "two people in the gallery, and a probe of one"
+                if name == "probe_to_gallery"
+                else "both kinds of pair"
+            )
+            lost = _people(media, rows[barred[rows]])
+            why = (
+                f", once {lost:,} people who were trained on or are of another split are left out"
+                if lost
+                else ""
+            )
+            raise InputError(f"{name} needs {needs}, which {test.dataset.about['name']} lacks{why}")
+    return own
 
 
 def _people(media: Media, rows: np.ndarray) -> int:

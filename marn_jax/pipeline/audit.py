@@ -13,6 +13,7 @@ import numpy as np
 
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media, with_splits
+from marn_jax.features.roles import with_role_splits
 from marn_jax.files import fingerprint
 from marn_jax.pipeline import people
 from marn_jax.pipeline.data import AnyEmbedder, Dataset
@@ -37,6 +38,7 @@ class TestSet:
     seen: np.ndarray  # Marks the media of people whom a method has met.
     copies: np.ndarray  # Marks the media that repeat another, or one that was trained on.
     notes: list[str]
+    met: np.ndarray  # As `seen`, but in any split: a user's own list may name anyone.
 
     @property
     def usable(self) -> Media:
@@ -82,6 +84,8 @@ def audit_data(job: Job, datasets: dict[DataSettings, Dataset], embedder: AnyEmb
 
 
 def _with_splits(media: Media, data: DataSettings, is_dealt: bool) -> Media:
+    if data.reader > 1 and not data.closed_set:
+        media = with_role_splits(media)
     if is_dealt or data.split_seed is not None or np.any(media.splits != ""):
         return with_splits(media, data.split_seed or 0, data.closed_set)
     return replace(media, splits=np.full(len(media), "test"))
@@ -139,10 +143,11 @@ def _test_set(
     name, in_split, copies = dataset.about["name"], media.splits == split, _copies(dataset, media)
     if closed_set:  # Its people are meant to be known, but not its videos.
         known = media.source_ids[people.media_among(media, barred)]
-        seen = doubtful = np.zeros(len(media), bool)
+        met = seen = doubtful = np.zeros(len(media), bool)
         copies |= np.isin(media.source_ids, known)
     else:
-        seen = people.people_among(media, barred) & in_split
+        met = people.people_among(media, barred)
+        seen = met & in_split
         doubtful = people.people_among(media, barred, by_number=True) & in_split & ~seen
     copies &= in_split & ~seen
     counted = (
@@ -158,7 +163,7 @@ def _test_set(
         ),
     )
     notes = [f"In {name}, {what}: {count:,}." for count, what in counted if count]
-    return TestSet(dataset, media, seen, copies, notes)
+    return TestSet(dataset, media, seen, copies, notes, met)
 
 
 def _copies(dataset: Dataset, media: Media) -> np.ndarray:

@@ -1,5 +1,6 @@
 """An experiment's embedder: loaded, or first trained into its workdir."""
 
+import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from marn_jax.pipeline import workdir as workdirs
 from marn_jax.pipeline.audit import Audit
 from marn_jax.pipeline.data import AnyEmbedder, Dataset, Memo
 from marn_jax.pipeline.job import Job
+from marn_jax.pipeline.methods import loss_identity
 from marn_jax.seen import Seen
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ def backbone_identity(job: Job, audit: Audit) -> dict[str, Any]:
     assert audit.backbone and job.sections.backbone
     experiment, settings = job.experiment, asdict(job.experiment.backbone)
     del settings["data"], settings["monitor"], settings["checkpoint_every"]
+    settings["loss_options"] = json.dumps(settings["loss_options"], sort_keys=True)
     name, preset, start = experiment.embedder.name, experiment.embedder.preset, {}
     if experiment.backbone.fine_tune:
         preprocessing = asdict(preset_named(preset, Path(name))) if preset else {}
@@ -68,7 +71,7 @@ def backbone_identity(job: Job, audit: Audit) -> dict[str, Any]:
         "the start": start,
         "closed set": job.sections.backbone.closed_set,
         "the fingerprint of the backbone's data": audit.backbone.key,
-    }
+    } | loss_identity(experiment.backbone.loss)
 
 
 def require_same_backbone(job: Job, audit: Audit) -> None:

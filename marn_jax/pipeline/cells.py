@@ -13,17 +13,17 @@ from marn_jax.errors import InputError
 from marn_jax.fields import as_sequence, build, flatten, overridden
 from marn_jax.files import fingerprint
 from marn_jax.pipeline import methods
-from marn_jax.pipeline.first_release import with_its_splits
+from marn_jax.pipeline.first_release import as_it_ran
 from marn_jax.pipeline.job import Job, as_one_table, job_of
 from marn_jax.pipeline.workdir import recorded_options
 from marn_jax.settings import Experiment, SweepSettings
-from marn_jax.training.step import resolve_recipe
+from marn_jax.training.recipes import LOSS_FIELDS, for_baseline
 
 MOST_CELLS = 100_000
 _OF_THE_TEST = ("data.", "evaluate.", "embedder.", "backbone.")
 _OF_PICTURES = (
     "embedder.",
-    *(f"data.{n}" for n in ("detector", "align", "cropped", "frame_step", "pattern")),
+    *(f"data.{n}" for n in ("detector", "align", "cropped", "frame_step")),
 )
 
 
@@ -72,7 +72,9 @@ def cells_of(experiment: Experiment, workdir: Path) -> list[Cell]:
         name = "_".join([*re.findall(r"[\w.=-]+", label[:80], re.ASCII), fingerprint(label)[:6]])
         folder = workdir / "cells" / name / f"seed{seed}"
         if changes is None:
-            config, changes = base | {"model": recorded_options(folder)}, {"model.name": variant}
+            train = asdict(for_baseline(experiment.train))
+            config = base | {"model": recorded_options(folder), "train": train}
+            changes = {"model.name": variant}
         else:
             config = base
         own = _experiment(config, changes | point | {"seed": seed}, load)
@@ -130,9 +132,7 @@ def _experiment(
         is_its = load(own.pretrained).aggregator.name == own.model["name"]
         own = replace(own, pretrained=own.pretrained if is_its else "")
     own = methods.with_its_model(own, changes, load=load)
-    return with_its_splits(
-        replace(own, model=methods.fields_for(own.model["name"], own.model, changes))
-    )
+    return as_it_ran(replace(own, model=methods.fields_for(own.model["name"], own.model, changes)))
 
 
 def _require_effects(experiment: Experiment, cells: list[Cell]) -> None:
@@ -160,8 +160,7 @@ def _require_effects(experiment: Experiment, cells: list[Cell]) -> None:
 
 def _read_fields(job: Job) -> dict[str, Any]:
     experiment, [method], unread = job.experiment, job.methods, _unread_fields(job)
-    train = resolve_recipe(experiment.train, method.module, experiment.data.closed_set)
-    fields = flatten(asdict(replace(experiment, model=method.model, train=train)))
+    fields = flatten(asdict(replace(experiment, model=method.model, train=method.train)))
     return {field: value for field, value in fields.items() if not field.startswith(unread)}
 
 
@@ -172,8 +171,8 @@ def _unread_fields(job: Job) -> tuple[str, ...]:
         unread.append("backbone.")
     if not any(data.has_pictures for data in job.sections.every):
         unread += _OF_PICTURES
+        unread += [] if Path(experiment.data.path).expanduser().is_dir() else ["data.pattern"]
     if not method.learns:
         return (*unread, "train.")
-    loss = resolve_recipe(experiment.train, method.module, experiment.data.closed_set).loss
-    by_loss = {"triplet": "train.margin", "contrastive": "train.scale"}
-    return (*unread, *(field for own, field in by_loss.items() if own != loss))
+    others = (field for loss, field in LOSS_FIELDS.items() if loss != method.train.loss)
+    return (*unread, *(f"train.{field}" for field in others))

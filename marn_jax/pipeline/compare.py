@@ -1,22 +1,26 @@
 """From a video or picture to a template for each person in it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marn_jax.aggregators.saved import load_aggregator
 from marn_jax.embedders.embedder import load_embedder
+from marn_jax.embedders.inner import INNER_EXTRAS
 from marn_jax.errors import InputError
 from marn_jax.faces.align import align
+from marn_jax.faces.cues import CROP_CUES, READER_CUES, Observation
 from marn_jax.faces.footage import Footage
 from marn_jax.faces.people import Person
 from marn_jax.faces.reader import FaceReader
 from marn_jax.faces.stills import encode_jpeg
+from marn_jax.features.extras import require_extras
 from marn_jax.fields import convert
+from marn_jax.inference.saved import load_aggregator
 from marn_jax.pipeline.comparison import Comparison, FileTemplate
+from marn_jax.pipeline.stores import compute, is_computed
 from marn_jax.reporting.attention import shown_frames
 from marn_jax.settings import DataSettings
 
@@ -36,8 +40,13 @@ class TemplateMaker:
         detector: str = "yunet",
         frame_step: int = 1,
         share_embeddings: bool = True,
+        trust_code: bool = False,
     ):
-        self._aggregator, self._embedder = load_aggregator(aggregator), load_embedder("sface")
+        self._aggregator = load_aggregator(aggregator, trust_code)
+        self._embedder, extras = load_embedder("sface"), self._aggregator.extras
+        offered = [*READER_CUES, *CROP_CUES, *INNER_EXTRAS]
+        require_extras(self._aggregator.name, extras, offered, "a file", "add it with register_cue")
+        self._computed = ["features", *filter(is_computed, extras)]
         self._aggregator.require_embedder(self._embedder.identity, _SFACE_VALUES)
         settings = DataSettings(
             detector=detector, frame_step=convert(frame_step, int, "frame_step")
@@ -54,18 +63,20 @@ class TemplateMaker:
         return self._somebody(Footage.at(path), most=1)[0]
 
     def compare(self, first: str | Path, second: str | Path) -> Comparison:
-        return Comparison(*map(self._somebody, [Footage.at(first), Footage.at(second)]))
+        footages = Footage.at(first), Footage.at(second)
+        return Comparison(
+            self._somebody(footages[0]), self._somebody(footages[1]), self._aggregator.score
+        )
 
     def templates_in(self, footage: Footage, most: int | None = None) -> list[FileTemplate]:
         """Of the `most` most prominent people."""
         everyone, frames_read = self._reader.people(footage, skims_repeats=self._shares)
         people, templates = everyone[:most], []
         footage.warn_of_damage()
-        for person, (features, jpegs) in zip(people, self._read(footage, people), strict=True):
-            vector, attention = self._aggregator.pool(
-                features, "still" if footage.is_still else "video"
-            )
-            faces = person.faces
+        for person, (arrays, jpegs) in zip(people, self._read(footage, people), strict=True):
+            faces, kind = person.faces, "still" if footage.is_still else "video"
+            extras = _reader_cues(faces, self._aggregator.extras) | arrays
+            vector, attention = self._aggregator.pool(arrays["features"], kind, extras)
             templates.append(
                 FileTemplate(
                     footage.path,
@@ -94,14 +105,22 @@ class TemplateMaker:
 
     def _read(
         self, footage: Footage, people: Sequence[Person]
-    ) -> Iterator[tuple[np.ndarray, list[bytes]]]:
-        """Each person's `[n, D]` embeddings and a few crops, from one more pass over the file."""
-        known = [dict(zip(p.sampled.tolist(), p.embeddings, strict=True)) for p in people]
+    ) -> Iterator[tuple[dict[str, np.ndarray], list[bytes]]]:
+        """Each person's embeddings, computed extras and a few crops, from one more pass."""
+        known: list[dict[int, dict[str, np.ndarray]]] = [{} for _ in people]
+        if self._computed == ["features"]:  # Telling people apart has embedded some frames.
+            known = [
+                {
+                    n: {"features": row}
+                    for n, row in zip(p.sampled.tolist(), p.embeddings, strict=True)
+                }
+                for p in people
+            ]
         embedded = [(p.faces["repeats"] == 0) | (not self._shares) for p in people]
         jobs = defaultdict(list)  # frame -> (person, row, whether to embed it, whether to show it)
         for index, person in enumerate(people):
             shown = np.isin(np.arange(len(person.faces)), shown_frames(len(person.faces)))
-            needed = embedded[index] & ~np.isin(person.frames, person.sampled)
+            needed = embedded[index] & ~np.isin(person.frames, list(known[index]))
             for row in np.flatnonzero(needed | shown):
                 jobs[person.frames[row]].append((index, row, needed[row], shown[row]))
         jpegs: list[list[bytes]] = [[] for _ in people]
@@ -118,15 +137,36 @@ class TemplateMaker:
                         places.append((index, number))
                         yield crop
 
-        blocks = map(self._embedder.embed, self._embedder.in_blocks(crops()))
-        embeddings = [row for block in blocks for row in block]
+        blocks = (
+            compute(self._embedder, self._computed, block)
+            for block in self._embedder.in_blocks(crops())
+        )
+        rows = [
+            dict(zip(block, row, strict=True))
+            for block in blocks
+            for row in zip(*block.values(), strict=True)
+        ]
         if jobs:
             raise InputError(f"{footage.path} changed while it was read; try again")
-        for (index, number), embedding in zip(places, embeddings, strict=True):
-            known[index][number] = embedding
+        for (index, number), values in zip(places, rows, strict=True):
+            known[index][number] = values
         for person, own, is_embedded, examples in zip(people, known, embedded, jpegs, strict=True):
             sources = person.frames[is_embedded][np.cumsum(is_embedded) - 1]
-            yield np.stack([own[number] for number in sources.tolist()]), examples
+            frames = [own[number] for number in sources.tolist()]
+            yield (
+                {name: np.stack([each[name] for each in frames]) for name in self._computed},
+                examples,
+            )
+
+
+def _reader_cues(faces: np.ndarray, needed: Collection[str]) -> dict[str, np.ndarray]:
+    observations = (
+        Observation(face["box"][3] - face["box"][1], face["time"], face["score"], face["landmarks"])
+        for face in faces
+    )
+    cues = {name: cue for name, cue in READER_CUES.items() if name in needed}
+    seen = list(observations) if cues else []
+    return {name: np.array(list(map(cue, seen))) for name, cue in cues.items()}
 
 
 def compare(first: str | Path, second: str | Path, **options: Any) -> Comparison:

@@ -1,11 +1,13 @@
 """What `compare` returns: each file's people, and the score of every pair."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from marn_jax.errors import InputError
 from marn_jax.faces.stills import decode_jpeg
 from marn_jax.reporting.attention import draw_attention, figure_path
 from marn_jax.reporting.tables import Table
@@ -18,8 +20,8 @@ class FileTemplate:
     """One person in one file."""
 
     path: Path
-    vector: np.ndarray  # Unit length.
-    attention: np.ndarray  # [frames_used]
+    vector: np.ndarray  # Of unit length, unless the method has its own score.
+    attention: np.ndarray  # [frames_used]; NaN if the method weighs no frames.
     frames: np.ndarray  # [frames_used]: their numbers, from 0.
     times: np.ndarray  # [frames_used]: seconds from the first frame.
     boxes: np.ndarray  # [frames_used, 4]: left, top, right, bottom
@@ -65,6 +67,7 @@ class FileTemplate:
 class Comparison:
     first_people: list[FileTemplate]  # The most prominent first.
     second_people: list[FileTemplate]
+    score: Callable[[np.ndarray, np.ndarray], np.ndarray] = field(repr=False)  # The method's.
 
     @property
     def first(self) -> FileTemplate:
@@ -76,9 +79,9 @@ class Comparison:
 
     @property
     def similarities(self) -> np.ndarray:
-        """The cosine of each pair of templates, `[first's people, second's people]`."""
+        """The method's score of each pair, `[first's people, second's people]`."""
         first, second = (np.stack([each.vector for each in side]) for side in self._sides.values())
-        return first @ second.T
+        return self.score(first, second)
 
     @property
     def similarity(self) -> float:
@@ -129,6 +132,8 @@ class Comparison:
 
     def draw(self, path: str | Path) -> None:
         """Saves a picture of frames and their weights, for the leading people and the best pair."""
+        if np.isnan(self.first.attention).any():
+            raise InputError("this aggregator does not weigh frames, so there is nothing to draw")
         clips = [
             (person.examples, {f"{letter}{index + 1} {person.path.name}": person.attention})
             for letter, people, best in zip("AB", self._sides.values(), self.best_pair, strict=True)

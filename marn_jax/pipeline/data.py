@@ -2,35 +2,32 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-import jax
 import numpy as np
-from tqdm import tqdm
 
 from marn_jax.datasets.description import describe
-from marn_jax.devices import is_leader, wait_for_hosts
-from marn_jax.embedders.embedder import Embedder, embedder_key
-from marn_jax.errors import DamagedError, InputError
-from marn_jax.features import store as stores
+from marn_jax.devices import host_share, is_leader, wait_for_hosts
+from marn_jax.embedders.embedder import Embedder
+from marn_jax.embedders.inner import INNER_EXTRAS
+from marn_jax.errors import InputError
+from marn_jax.faces.cues import CROP_CUES
+from marn_jax.features.extras import require_extras
 from marn_jax.features.media import Media
 from marn_jax.features.npz import read_npz
 from marn_jax.features.protocols import Protocol
 from marn_jax.features.store import FeatureStore
-from marn_jax.files import cache_folder, exclusive, fingerprint
 from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.people import require_one_spelling
+from marn_jax.pipeline.stores import Shard, fill_stores, find_store, is_computed
 from marn_jax.settings import DataSettings
 
 if TYPE_CHECKING:
     from marn_jax.datasets.base import FaceDataset
     from marn_jax.embedders.backbone import Backbone
 
-Shard = tuple[int, int]  # The i-th of n shares.
 # A `Backbone` is still to be trained, and embeddings from a file need none.
 AnyEmbedder: TypeAlias = "Embedder | Backbone | None"
 Value = TypeVar("Value")
@@ -47,6 +44,9 @@ class Memo:
         if (function, arguments) not in self._values:
             self._values[function, arguments] = function(*arguments)
         return self._values[function, arguments]
+
+    def keep(self, value: Any, function: Callable[..., Any], *arguments: Any) -> None:
+        self._values[function, arguments] = value
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ def list_datasets(
             files = replace(data, split_seed=None, closed_set=False)
             listings[data] = memo(list_pictures, files, embedder.crop_size)
         else:
-            listings[data] = memo(_read_embeddings, data.name, data.path)
+            listings[data] = memo(_read_embeddings, data.name, data.path, data.pattern)
     return listings
 
 
@@ -91,14 +91,17 @@ def prepare(
     shard: Shard | None = None,
 ) -> dict[DataSettings, Dataset]:
     """Cuts the crops, unless `embedder` has no more need of them. A shard may not finish."""
-    datasets, precision = {}, job.experiment.embedder.precision
+    datasets = {}
     for data, listing in listings.items():
         if isinstance(listing, FeatureStore):
-            datasets[data] = Dataset(listing.media, listing.provenance["dataset"], listing)
+            datasets[data] = Dataset(
+                listing.media, listing.provenance["dataset"], listing, listing.protocols
+            )
             continue
         pictures, is_ready = listing.pictures, isinstance(embedder, Embedder)
-        store = memo(_find_store, pictures, embedder, precision) if is_ready else None
-        if store:
+        found = _cached(job, pictures, embedder, memo) if isinstance(embedder, Embedder) else {}
+        store = found.get("features")
+        if store and (found.keys() >= set(job.extras) or pictures.is_prepared()):
             media, about = pictures.media(store.media.lengths), store.provenance["dataset"]
         elif is_ready and data not in job.sections.embedded and not pictures.is_prepared():
             media = pictures.media(np.zeros(len(pictures.listing), int))
@@ -112,6 +115,8 @@ def prepare(
         datasets[data] = Dataset(
             media, about, pictures, listing.protocols, pictures.recipe(), pictures.notes()
         )
+    for data in datasets.keys() & job.sections.embedded:
+        _require_extras(job, datasets[data])
     return datasets
 
 
@@ -123,21 +128,59 @@ def embed(
     shard: Shard | None = None,
 ) -> dict[DataSettings, FeatureStore]:
     """A shard may leave some stores unfinished."""
-    found, precision = {}, job.experiment.embedder.precision
+    stores = {}
     for data in job.sections.embedded:
-        dataset = datasets[data]
-        if isinstance(dataset.source, FeatureStore):
-            found[data] = dataset.source
+        dataset, pictures = datasets[data], datasets[data].source
+        if isinstance(pictures, FeatureStore):
+            stores[data] = pictures
             continue
         assert embedder is not None
-        store = memo(_find_store, dataset.source, embedder, precision)
-        if not (store := store or memo(_fill_store, dataset.source, embedder, shard)):
+        found = _cached(job, pictures, embedder, memo)
+        if lacking := [name for name in _computed(job) if name not in found]:
+            found |= fill_stores(pictures, embedder, lacking, shard)
+            for name, store in found.items():
+                memo.keep(
+                    store, find_store, pictures, embedder, job.experiment.embedder.precision, name
+                )
+        if len(found) < len(_computed(job)):
             print("this shard is done; the last one to finish completes the store")
             continue
+        store = found.pop("features")
         made_by = embedder.identity | {"precision": store.provenance["embedder"]["precision"]}
+        extras = {name: pictures.cues[name] for name in job.extras if name not in found}
+        for name, each in found.items():
+            extras[name] = each.features[:, 0] if each.dimension == 1 else each.features
         provenance = {"dataset": dataset.about, "embedder": made_by}
-        found[data] = FeatureStore(store.features, dataset.media, provenance)
-    return found
+        stores[data] = FeatureStore(
+            store.features, dataset.media, provenance, dataset.protocols, extras
+        )
+    return stores
+
+
+def _computed(job: Job) -> list[str]:
+    return ["features", *filter(is_computed, job.extras)]
+
+
+def _cached(
+    job: Job, pictures: "FaceDataset", embedder: Embedder, memo: Memo
+) -> dict[str, FeatureStore]:
+    precision = job.experiment.embedder.precision
+    found = {n: memo(find_store, pictures, embedder, precision, n) for n in _computed(job)}
+    return {name: store for name, store in found.items() if store}
+
+
+def _require_extras(job: Job, dataset: Dataset) -> None:
+    if not job.extras:
+        return
+    if isinstance(dataset.source, FeatureStore):
+        offered = [*dataset.source.extras]
+        advice = "add it as the key frame_{name}, or choose another method"
+    else:
+        offered = [*dataset.source.cues, *CROP_CUES, *INNER_EXTRAS]
+        advice = "choose one of those, or compute it from the crops with register_cue"
+    needs = {method.name: method.module.extras for method in job.methods} | {"--extras": job.extras}
+    for name, needed in needs.items():
+        require_extras(name, needed, offered, dataset.about["name"], advice)
 
 
 def list_pictures(data: DataSettings, crop_size: tuple[int, int]) -> Listing:
@@ -151,7 +194,7 @@ def list_pictures(data: DataSettings, crop_size: tuple[int, int]) -> Listing:
 
 def cut_crops(pictures: "FaceDataset", shard: Shard | None = None) -> bool:
     """One share of the work, or with the other hosts all of it. True once it is whole."""
-    is_whole = pictures.prepare(shard or _host_share())
+    is_whole = pictures.prepare(shard or host_share())
     if shard is None:
         wait_for_hosts()
         is_whole = is_whole or pictures.prepare()
@@ -160,12 +203,19 @@ def cut_crops(pictures: "FaceDataset", shard: Shard | None = None) -> bool:
     return is_whole
 
 
-def _read_embeddings(name: str, path: str) -> FeatureStore:
+def _read_embeddings(name: str, path: str, pattern: str) -> FeatureStore:
     if name == "features":
         if not path:
             raise InputError("no embeddings given; add --config.data.path=FILE.npz")
-        store = read_npz(Path(path).expanduser())
-        require_one_spelling(store.media.subjects, path)
+        given = Path(path).expanduser()
+        if given.is_dir() or (given.is_file() and given.suffix.lower() in (".csv", ".tsv", ".txt")):
+            from marn_jax.datasets.embedding_files import read_embedding_files
+
+            store = read_embedding_files(given, pattern)
+        else:
+            store = read_npz(given)
+        if not store.protocols:  # An official set's names are as they are.
+            require_one_spelling(store.media.subjects, path)
         return store
     if path:
         raise InputError("the quickstart takes no data.path; use --config=features")
@@ -176,55 +226,3 @@ def _read_embeddings(name: str, path: str) -> FeatureStore:
         "partial": True,
     }
     return replace(store, provenance={"dataset": dataset, "embedder": {"name": "sface, rotated"}})
-
-
-def _find_store(pictures: "FaceDataset", embedder: Embedder, precision: str) -> FeatureStore | None:
-    """A whole store of these crops and weights. Any precision serves for "auto", its own first."""
-    own, found = _store_folder(pictures, embedder), {}
-    for folder in sorted(own.parent.glob(f"{pictures.key}-*")):
-        if not stores.store_exists(folder):
-            continue
-        with exclusive(folder), suppress(FileNotFoundError):
-            try:
-                made_by = stores.store_provenance(folder)["embedder"]
-                if embedder_key(made_by) == embedder_key(embedder.identity):
-                    found[made_by["precision"]] = stores.open_store(folder)
-            except DamagedError:
-                print(f"{folder} is damaged, and is made again", file=sys.stderr)
-                stores.discard_store(folder)
-    # Hosts must agree on whether there is work, so none may finish it before all have looked.
-    wait_for_hosts()
-    others = found.values() if precision == "auto" else ()
-    return found.get(embedder.identity["precision"]) or next(iter(others), None)
-
-
-def _fill_store(
-    pictures: "FaceDataset", embedder: Embedder, shard: Shard | None
-) -> FeatureStore | None:
-    folder, weights = _store_folder(pictures, embedder), pictures.frame_weights()
-    provenance = {"dataset": pictures.summary(), "embedder": embedder.identity}
-    writer = stores.StoreWriter(folder, pictures.media(), provenance)
-    blocks = writer.missing(shard or _host_share())
-    with tqdm(
-        desc="embed", total=sum(map(len, blocks)), disable=None if is_leader() else True
-    ) as bar:
-        for frames in blocks:
-            crops = islice(pictures.read_crops(frames.start), len(frames))
-            features = np.concatenate(list(map(embedder.embed, embedder.in_blocks(crops))))
-            writer.write(frames, features if weights is None else features * weights[frames, None])
-            bar.update(len(frames))
-    wait_for_hosts()
-    if writer.seal():
-        return stores.open_store(folder)
-    if shard is None:
-        raise DamagedError(f"a part of {folder} was lost while it was written; run again")
-    return None
-
-
-def _store_folder(pictures: "FaceDataset", embedder: Embedder) -> Path:
-    key = fingerprint([embedder_key(embedder.identity), embedder.identity["precision"]])
-    return cache_folder() / "features" / f"{pictures.key}-{key}"
-
-
-def _host_share() -> Shard:
-    return jax.process_index(), jax.process_count()

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from marn_jax.aggregators.saved import load_aggregator, weights_key
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
 from marn_jax.embedders.embedder import embedder_key
 from marn_jax.errors import InputError
@@ -16,6 +14,8 @@ from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.protocols import Identification, digest
 from marn_jax.features.store import FeatureStore
 from marn_jax.files import fingerprint
+from marn_jax.inference.saved import load_aggregator, weights_key
+from marn_jax.inference.trained import Aggregator
 from marn_jax.pipeline.assessment import Trial
 from marn_jax.pipeline.audit import Audit, content_key
 from marn_jax.pipeline.job import Job
@@ -59,7 +59,7 @@ def evaluate(job: Job, audit: Audit, trials: dict[str, Trial], stores: Stores) -
 
 def load_results(job: Job) -> dict[str, list[Result]]:
     """Refuses results that the config no longer describes."""
-    job.require_same_config()
+    job.require_same_config(may_carry_on=False)
     rows = {method.name: [Result.load(method.folder)] for method in job.methods}
     for method in job.methods:
         [result] = rows[method.name]

@@ -4,10 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marn_jax.aggregators.saved import is_saved, load_aggregator, weights_key
+from marn_jax.inference.saved import is_saved, load_aggregator, upgraded_options, weights_key
 from marn_jax.pipeline.methods import fields_for
 from marn_jax.pipeline.workdir import read_record
 from marn_jax.settings import Experiment
+
+_NEWER_TRAIN_FIELDS = {
+    "warmup": None,
+    "weight_decay": 0,
+    "clip_norm": 0,
+    "group_rates": "{}",
+    "loss_options": "{}",
+}
 
 
 def as_begun(experiment: Experiment, workdir: Path) -> Experiment:
@@ -27,18 +35,31 @@ def as_begun(experiment: Experiment, workdir: Path) -> Experiment:
         each.get("pretrained", each.get("the pretrained weights' hash")) for each in identities
     )
     pretrained = experiment.pretrained if loads else ""
-    return with_its_splits(replace(experiment, model=model, pretrained=pretrained))
+    return as_it_ran(replace(experiment, model=model, pretrained=pretrained))
 
 
-def with_its_splits(experiment: Experiment) -> Experiment:
-    """`seed` dealt them."""
-    if experiment.data.reader > 1 or experiment.data.split_seed is not None:
+def as_it_ran(experiment: Experiment) -> Experiment:
+    """`seed` dealt its splits, and its stores have the detector's scores multiplied in."""
+    if experiment.data.reader > 1:
         return experiment
-    return replace(experiment, data=replace(experiment.data, split_seed=experiment.seed))
+    model = {k: v for k, v in upgraded_model(experiment.model).items() if k != "weigh_by"}
+    given = experiment.data.split_seed
+    data = replace(experiment.data, split_seed=experiment.seed if given is None else given)
+    return replace(experiment, data=data, model=model)
+
+
+def upgraded_model(model: dict[str, Any]) -> dict[str, Any]:
+    return upgraded_options(model.get("name", ""), model)
 
 
 def upgraded_identity(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     identity = record["identity"]
+    if "train" in identity:
+        identity = identity | {"train": _NEWER_TRAIN_FIELDS | identity["train"]}
+    if "backbone" in identity:
+        identity = identity | {"backbone": {"loss_options": "{}"} | identity["backbone"]}
+    if "model" in identity:
+        identity = identity | {"model": upgraded_model(identity["model"])}
     if record["format"] > 1:
         return identity
     identity = identity | {"data": identity.get("data", {}) | {"split_seed": identity["seed"]}}

@@ -46,10 +46,11 @@ class Job:
     methods: list[Method]
     sections: Sections
     rivals: Rivals
+    extras: tuple[str, ...]  # Those that its stores must have.
 
-    def require_same_config(self) -> None:
+    def require_same_config(self, may_carry_on: bool = True) -> None:
         for method in reversed(self.methods):
-            workdirs.require_same(method.folder, method.identity(self.experiment))
+            workdirs.require_same(method.folder, method.identity(self.experiment), may_carry_on)
 
     def scoring_key(self, method: Method) -> str:
         """The settings and code that its results depend on, beyond its weights."""
@@ -63,7 +64,8 @@ def job_of(experiment: Experiment, workdir: Path, methods: list[Method] | None =
     learns = sections.training == sections.own and any(method.learns for method in methods)
     loaded = tuple(method.pretrained for method in methods if method.pretrained)
     rivals = Rivals(learns or sections.backbone == sections.own, loaded)
-    return Job(experiment, workdir, methods, sections, rivals)
+    extras = tuple(sorted({name for method in methods for name in method.module.extras}))
+    return Job(experiment, workdir, methods, sections, rivals, extras)
 
 
 def as_one_table(jobs: Sequence[Job]) -> list[Job]:

@@ -1,5 +1,6 @@
 """The methods that an experiment trains or loads, and where each is kept."""
 
+import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -7,22 +8,26 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from marn_jax.aggregators.calling import is_trainable
 from marn_jax.aggregators.contract import AggregatorModule
 from marn_jax.aggregators.registry import (
     AGGREGATORS,
     BUILT_IN,
     build_module,
-    option_types,
-    options_of,
+    model_fields,
 )
-from marn_jax.aggregators.saved import BUNDLED, load_aggregator, locate_aggregator, weights_key
-from marn_jax.aggregators.source_code import code_key
-from marn_jax.aggregators.trained import Aggregator, has_parameters
 from marn_jax.errors import InputError, require_choice
-from marn_jax.pipeline.unrecorded import with_origin
+from marn_jax.faces.cues import BUILT_IN_CUES, CROP_CUES
+from marn_jax.features.extras import ExtraType
+from marn_jax.inference.saved import BUNDLED, load_aggregator, locate_aggregator, weights_key
+from marn_jax.inference.trained import Aggregator
+from marn_jax.options import options_of
+from marn_jax.pipeline.unrecorded import is_unrecorded, origin_in
 from marn_jax.pipeline.workdir import read_record, recorded_options
-from marn_jax.settings import Experiment
-from marn_jax.training.step import resolve_recipe
+from marn_jax.settings import Experiment, TrainSettings
+from marn_jax.source_code import code_key
+from marn_jax.training.losses.registry import BUILT_IN_LOSSES, LOSSES
+from marn_jax.training.recipes import for_baseline, loss_of, resolve_recipe
 
 _USUAL_SIZE = 128
 
@@ -43,11 +48,12 @@ class Method:
     folder: Path
     pretrained: Loaded | None
     learns: bool
-    code: str  # The hash of a user's own method.
+    train: TrainSettings  # With its recipe filled in, if it learns.
+    code: str  # The hash of a user's own method and cues.
 
     @property
     def model(self) -> dict[str, Any]:
-        return {"name": self.name} | options_of(self.name, self.module)
+        return {"name": self.name} | options_of(self.module)
 
     def identity(self, experiment: Experiment) -> dict[str, Any]:
         """All of the config that decides its weights. Data is known by content, not by path."""
@@ -62,15 +68,44 @@ class Method:
         }
         if not self.learns:
             return identity
-        train = asdict(resolve_recipe(experiment.train, self.module, experiment.data.closed_set))
+        train = asdict(self.train)
         del train["data"], train["checkpoint_every"]
+        # As text, since a name that only one side has is a difference too.
+        train |= {
+            name: json.dumps(values, sort_keys=True)
+            for name, values in (
+                ("group_rates", self.train.group_rates),
+                ("loss_options", _loss_options(self.train)),
+            )
+        }
+        identity |= loss_identity(self.train.loss)
         data["split_seed"] = split_seed
         return identity | {"train": train, f"the hash of {self.name}'s code": self.code}
 
 
+def loss_identity(name: str | None) -> dict[str, str]:
+    if name is None or name in BUILT_IN_LOSSES or name not in LOSSES:
+        return {}
+    return {f"the hash of the {name} loss's code": code_key(LOSSES[name])}
+
+
+def _loss_options(train: TrainSettings) -> dict[str, Any]:
+    """Those that are not at their defaults, however the command line spelt them."""
+    given, usual = (options_of(loss_of(each)) for each in (train, replace(train, loss_options={})))
+    return {name: value for name, value in given.items() if value != usual[name]}
+
+
+def _code(name: str, module: AggregatorModule) -> str:
+    own = [] if name in BUILT_IN else [type(module)]
+    cues = sorted((CROP_CUES.keys() - BUILT_IN_CUES) & set(module.extras))
+    return " ".join(code_key(each) for each in (*own, *map(CROP_CUES.get, cues)))
+
+
 def load_pretrained(source: str | Path) -> Loaded:
     folder = locate_aggregator(source)
-    aggregator = with_origin(load_aggregator(folder), folder)
+    aggregator = load_aggregator(folder)
+    if is_unrecorded(aggregator):
+        aggregator = replace(aggregator, about=aggregator.about | origin_in(folder))
     return Loaded(aggregator, folder, weights_key(aggregator))
 
 
@@ -115,8 +150,8 @@ def with_its_model(
 
 def fields_for(name: str, model: dict[str, Any], asked_for: Collection[str] = ()) -> dict[str, Any]:
     """The model section for the method `name`, less the fields that are only other methods'."""
-    foreign = {field for method in AGGREGATORS for field in option_types(method)}
-    foreign -= {*option_types(name), *(path.removeprefix("model.") for path in asked_for)}
+    foreign = {field for method in AGGREGATORS for field in model_fields(method)}
+    foreign -= {*model_fields(name), *(path.removeprefix("model.") for path in asked_for)}
     return {field: value for field, value in model.items() if field not in foreign} | {"name": name}
 
 
@@ -133,10 +168,13 @@ def methods_of(
         own = loaded if loaded and loaded.aggregator.name == name else None
         module = build_module(name, (own.aggregator.options if own else {}) | options)
         if own:
-            _require_loadable(own, options_of(name, module), experiment.data.closed_set)
+            _require_loadable(own, options_of(module), experiment.data.closed_set)
         learns = not own and (experiment.data.closed_set or _learns(module))
-        code = "" if name in BUILT_IN else code_key(type(module))
-        return Method(name, module, folder, own, learns, code)
+        train = experiment.train if name == main else for_baseline(experiment.train)
+        if learns:
+            train = resolve_recipe(train, module, experiment.data.closed_set)
+            loss_of(train)
+        return Method(name, module, folder, own, learns, train, _code(name, module))
 
     folders = {name: workdir / "baselines" / name for name in experiment.baselines if name != main}
     baselines = [method(name, folder, recorded_options(folder)) for name, folder in folders.items()]
@@ -145,10 +183,10 @@ def methods_of(
 
 def require_fields(name: str, fields: Collection[str]) -> None:
     for field in fields:
-        if field not in option_types(name):
-            known = {f"model.{each}" for method in AGGREGATORS for each in option_types(method)}
+        if field not in model_fields(name):
+            known = {f"model.{each}" for method in AGGREGATORS for each in model_fields(method)}
             require_choice("field", f"model.{field}", ["model.name", *sorted(known)])
-            owners = [method for method in AGGREGATORS if field in option_types(method)]
+            owners = [method for method in AGGREGATORS if field in model_fields(method)]
             raise InputError(
                 f"{name} has no model.{field}; drop it, or set model.name to a method that has: "
                 + ", ".join(owners)
@@ -157,7 +195,7 @@ def require_fields(name: str, fields: Collection[str]) -> None:
 
 def _require_loadable(loaded: Loaded, options: dict[str, Any], closed_set: bool) -> None:
     aggregator = loaded.aggregator
-    own = options_of(aggregator.name, build_module(aggregator.name, aggregator.options))
+    own = options_of(build_module(aggregator.name, aggregator.options))
     if changed := [field for field in own if options[field] != own[field]]:
         raise InputError(
             f"model.{changed[0]} differs from that of the pretrained weights, and cannot change; "
@@ -173,5 +211,5 @@ def _require_loadable(loaded: Loaded, options: dict[str, Any], closed_set: bool)
 def _learns(module: AggregatorModule) -> bool:
     # The features' size is not known yet. A method that refuses this one is tried on theirs later.
     with suppress(Exception):
-        return has_parameters(module, _USUAL_SIZE)
+        return is_trainable(module, _USUAL_SIZE, dict.fromkeys(module.extras, ExtraType()))
     return True

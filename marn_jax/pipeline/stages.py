@@ -6,9 +6,10 @@ from marn_jax.features.store import FeatureStore
 from marn_jax.pipeline.assessment import plan_trials
 from marn_jax.pipeline.audit import Audit, audit_data
 from marn_jax.pipeline.backbones import open_embedder, train_embedder
-from marn_jax.pipeline.data import Memo, Shard, embed, list_datasets, prepare
+from marn_jax.pipeline.data import Memo, embed, list_datasets, prepare
 from marn_jax.pipeline.evaluation import draw_examples, evaluate, report
 from marn_jax.pipeline.job import Job
+from marn_jax.pipeline.stores import Shard
 from marn_jax.pipeline.training import require_same_data, train
 from marn_jax.settings import DataSettings
 

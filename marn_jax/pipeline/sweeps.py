@@ -10,10 +10,11 @@ from marn_jax.errors import InputError
 from marn_jax.files import exclusive, write_text
 from marn_jax.pipeline import workdir as workdirs
 from marn_jax.pipeline.cells import Cell, cells_of, label_of
-from marn_jax.pipeline.data import Memo, Shard
+from marn_jax.pipeline.data import Memo
 from marn_jax.pipeline.evaluation import load_results
 from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.stages import run_stages
+from marn_jax.pipeline.stores import Shard
 from marn_jax.pipeline.training import claim
 from marn_jax.reporting.results import Result, write_results
 from marn_jax.settings import Experiment, SweepSettings

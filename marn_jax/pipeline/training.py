@@ -1,5 +1,6 @@
 """The stage that trains or loads each method, and saves it in its folder."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from marn_jax.aggregators.saved import is_saved, load_aggregator, save_aggregator, weights_key
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
 from marn_jax.embedders.embedder import Embedder, embedder_key
 from marn_jax.errors import InputError
 from marn_jax.features.store import FeatureStore
+from marn_jax.inference.saved import is_saved, load_aggregator, save_aggregator, weights_key
+from marn_jax.inference.trained import Aggregator
 from marn_jax.pipeline import workdir as workdirs
 from marn_jax.pipeline.audit import Audit, content_key
 from marn_jax.pipeline.backbones import require_same_backbone
@@ -20,10 +21,13 @@ from marn_jax.pipeline.data import AnyEmbedder
 from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.methods import Method
 from marn_jax.pipeline.unrecorded import gives_its_score, is_unrecorded, require_right_guess
+from marn_jax.reporting.results import discard_report
 from marn_jax.settings import DataSettings
 from marn_jax.training.aggregation import AggregatorTraining
+from marn_jax.training.recipes import for_baseline
 
 Stores = dict[DataSettings, FeatureStore]
+_ROWS_AT_ONCE = 65536
 
 
 def train(job: Job, audit: Audit, stores: Stores) -> None:
@@ -31,7 +35,11 @@ def train(job: Job, audit: Audit, stores: Stores) -> None:
         for method, training in waiting.items():
             if training:
                 aggregator = training.run(method.folder)
-                aggregator = _with_record(aggregator, audit) if training.learns else aggregator
+                aggregator = (
+                    _with_record(aggregator, audit, method.train.steps)
+                    if training.learns
+                    else aggregator
+                )
             else:
                 assert method.pretrained
                 aggregator = method.pretrained.aggregator
@@ -59,10 +67,8 @@ def claim(
         if method.pretrained:
             _require_usable(method.pretrained.aggregator, job, audit, stores)
             return None
-        settings, closed_set = experiment.train, experiment.data.closed_set
-        return AggregatorTraining(
-            method.name, method.module, store, settings, experiment.seed, closed_set
-        )
+        seed, closed_set = experiment.seed, experiment.data.closed_set
+        return AggregatorTraining(method.name, method.module, store, method.train, seed, closed_set)
 
     def is_done(method: Method) -> bool:
         if not is_saved(method.folder):
@@ -70,6 +76,8 @@ def claim(
         saved = load_aggregator(method.folder)
         if method.pretrained:
             return weights_key(saved) == method.pretrained.key
+        if method.learns and _steps_of(saved, method) not in (None, method.train.steps):
+            return False
         # An average's data may have changed, and weights may have been copied in.
         trained_on = saved.about.get("fingerprint", audit.training.key)
         return saved.dimension == store.dimension and trained_on == audit.training.key
@@ -79,13 +87,22 @@ def claim(
     with shared_folder(job.workdir):
         _require_same(job, audit, embedder)
         waiting = [method for method in trainings if not is_done(method)]
-        saved = {m: load_aggregator(m.folder) for m in job.methods if m.learns and m not in waiting}
+        saved = {
+            m: load_aggregator(m.folder) for m in job.methods if m.learns and is_saved(m.folder)
+        }
         wait_for_hosts()
         for method, aggregator in saved.items():
-            if is_unrecorded(aggregator):
+            if is_unrecorded(aggregator) or "steps" not in aggregator.about:
                 _upgrade(method, aggregator, audit, store, experiment.data.closed_set)
+            if method in waiting and is_leader():  # It carries on, and its results are past.
+                (method.folder / "evaluation.json").unlink(missing_ok=True)
+                (job.workdir / "results.json").unlink(missing_ok=True)
+                discard_report(job.workdir / "report")
+        wait_for_hosts()
         for method in job.methods:
-            alone = replace(experiment, model=method.model, baselines=())
+            alone = replace(
+                experiment, model=method.model, baselines=(), train=for_baseline(experiment.train)
+            )
             identity = method.identity(experiment) | _data_identity(job, method, audit, embedder)
             workdirs.record(
                 method.folder, experiment if method.folder == job.workdir else alone, identity
@@ -109,8 +126,13 @@ def require_trained(job: Job) -> None:
             )
 
 
-def _with_record(aggregator: Aggregator, audit: Audit) -> Aggregator:
-    about = aggregator.about | {"fingerprint": audit.training.key}
+def _steps_of(saved: Aggregator, method: Method) -> int | None:
+    """How long its run was."""
+    return saved.about.get("steps", workdirs.recorded_steps(method.folder))
+
+
+def _with_record(aggregator: Aggregator, audit: Audit, steps: int | None) -> Aggregator:
+    about = aggregator.about | {"fingerprint": audit.training.key, "steps": steps}
     return replace(aggregator, about=about, seen=audit.training.seen)
 
 
@@ -118,13 +140,19 @@ def _upgrade(
     method: Method, aggregator: Aggregator, audit: Audit, store: FeatureStore, closed_set: bool
 ) -> None:
     """Gives weights of release 0.1.0 their record, now that their own data is at hand."""
-    if method.code and not gives_its_score(aggregator, store, closed_set):
+    if (
+        is_unrecorded(aggregator)
+        and method.code
+        and not gives_its_score(aggregator, store, closed_set)
+    ):
         raise workdirs.WorkdirConflict(
             f"the code of {method.name} has changed, as the weights in {method.folder} no longer "
             "give their validation score; restore it, or choose another --workdir"
         )
     if is_leader():
-        save_aggregator(_with_record(aggregator, audit), method.folder)
+        save_aggregator(
+            _with_record(aggregator, audit, _steps_of(aggregator, method)), method.folder
+        )
 
 
 def _require_usable(loaded: Aggregator, job: Job, audit: Audit, stores: Stores) -> None:
@@ -169,6 +197,21 @@ def _data_identity(
             )
         }
     )
+    source = audit.training.dataset.source
+    if method.learns and isinstance(source, FeatureStore):  # Pictures' extras follow from them.
+        used = np.isin(audit.training.splits, ("train", "validation")).repeat(
+            audit.training.dataset.media.lengths
+        )
+        for name in method.module.extras:
+            identity[f"the fingerprint of frame_{name}"] = _rows_key(source.extras[name], used)
     if embedder:
         identity["embedder"] = embedder_key(embedder) | {"precision": embedder.get("precision")}
     return identity
+
+
+def _rows_key(values: np.ndarray, used: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        digest.update(values[rows][used[rows]].tobytes())
+    return digest.hexdigest()[:16]

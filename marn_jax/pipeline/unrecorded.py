@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marn_jax.aggregators.saved import load_aggregator
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media, with_splits
 from marn_jax.features.store import FeatureStore
+from marn_jax.inference.saved import load_aggregator
+from marn_jax.inference.trained import Aggregator
 from marn_jax.pipeline.people import seen_in
 from marn_jax.pipeline.workdir import read_record
 from marn_jax.seen import Seen
@@ -24,14 +24,13 @@ def is_unrecorded(aggregator: Aggregator) -> bool:
     return bool(aggregator.variables) and aggregator.seen is None
 
 
-def with_origin(aggregator: Aggregator, folder: Path) -> Aggregator:
-    """Takes along what the workdir that trained it knows."""
-    record = read_record(folder) if is_unrecorded(aggregator) else None
+def origin_in(folder: Path) -> dict[str, Origin]:
+    """What a workdir of that release knows of the weights that it trained, for their `about`."""
+    record = read_record(folder)
     if not record or record["format"] > 1 or record["identity"].get("pretrained"):
-        return aggregator
+        return {}
     identity = record["identity"]
-    origin = {"fingerprint": identity["the data's fingerprint"], "seed": identity["seed"]}
-    return replace(aggregator, about=aggregator.about | {"origin": origin})
+    return {"origin": {"fingerprint": identity["the data's fingerprint"], "seed": identity["seed"]}}
 
 
 def origin_of(aggregator: Aggregator) -> Origin:

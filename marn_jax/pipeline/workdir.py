@@ -22,6 +22,12 @@ class WorkdirConflict(InputError):
     """The folder holds something else, which is left as it is."""
 
 
+def local_folder(given: str | Path) -> Path:
+    if "://" in str(given):
+        raise InputError(f"{given} must be a folder; set MARN_BUCKET for checkpoints in a bucket")
+    return Path(given).expanduser()
+
+
 def read_record(folder: Path) -> dict[str, Any] | None:
     path = folder / "config.json"
     try:
@@ -32,13 +38,23 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 def recorded_options(folder: Path) -> dict[str, Any]:
     """A baseline keeps the fields that it began with."""
+    from marn_jax.pipeline.first_release import upgraded_model
+
     record = read_record(folder)
-    model = record["identity"].get("model", {}) if record else {}
+    model = upgraded_model(record["identity"].get("model", {})) if record else {}
     return {field: value for field, value in model.items() if field != "name"}
 
 
-def require_same(folder: Path, identity: dict[str, Any]) -> None:
-    """Refuses a folder whose record differs from `identity`, all that decides a trained model."""
+def recorded_steps(folder: Path) -> int | None:
+    record = read_record(folder)
+    return record["identity"].get("train", {}).get("steps") if record else None
+
+
+def require_same(folder: Path, identity: dict[str, Any], may_carry_on: bool = False) -> None:
+    """Refuses a folder whose record differs from `identity`, all that decides a trained model.
+
+    If it `may_carry_on`, a run at a constant rate may be given more steps.
+    """
     from marn_jax.pipeline.first_release import upgraded_identity
 
     if not (record := read_record(folder)):
@@ -55,11 +71,20 @@ def require_same(folder: Path, identity: dict[str, Any]) -> None:
     for field, value in flatten(identity).items():
         value = list(value) if isinstance(value, tuple) else value
         # A field that the record lacks is newer than it, and its default changes nothing.
-        if recorded.get(field, value) != value:
-            raise WorkdirConflict(
-                f"{folder} holds a run of another config: {field} is {recorded[field]!r} there "
-                f"and {value!r} here; choose another --workdir, or delete that one"
-            )
+        if recorded.get(field, value) == value:
+            continue
+        advice = "choose another --workdir, or add --restart to start over"
+        if field == "train.steps" and value > recorded[field]:
+            if recorded["train.schedule"] == "cosine":
+                advice = f"a cosine schedule cannot be lengthened, so {advice}"
+            elif may_carry_on:
+                continue
+            else:
+                advice = "`marn run` carries on to that step"
+        raise WorkdirConflict(
+            f"{folder} holds a run of another config: {field} is {recorded[field]!r} there "
+            f"and {value!r} here; {advice}"
+        )
 
 
 def require_sweep(folder: Path) -> None:

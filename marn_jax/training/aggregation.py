@@ -2,27 +2,33 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from marn_jax.aggregators.classifier import new_classifier
-from marn_jax.aggregators.contract import AggregatorModule, apply_module
-from marn_jax.aggregators.registry import build_module, options_of
-from marn_jax.aggregators.trained import Aggregator, has_parameters
-from marn_jax.devices import on_accelerator, replicate, replicated
+from marn_jax.aggregators.calling import has_fit, is_trainable
+from marn_jax.aggregators.contract import AggregatorModule
+from marn_jax.aggregators.registry import build_module
+from marn_jax.devices import on_accelerator, replicate
 from marn_jax.errors import InputError
+from marn_jax.features.extras import ExtraType
 from marn_jax.features.profile import profile_of
 from marn_jax.features.sampler import Sampler, training_people
 from marn_jax.features.store import FeatureStore
+from marn_jax.inference.trained import Aggregator
+from marn_jax.options import options_of
 from marn_jax.settings import TrainSettings
 from marn_jax.training.fallback import average_to_keep
-from marn_jax.training.feeding import Feed, batches_of, feeds, resident
-from marn_jax.training.loop import LOG_EVERY, Learner, Stepped, cosine_share, train
-from marn_jax.training.step import Objective, direction_of, resolve_recipe, take_steps
+from marn_jax.training.feeding import Feed, Frames, feeds, resident
+from marn_jax.training.loop import LOG_EVERY, Stepped, train
+from marn_jax.training.losses.pairs import Triplet
+from marn_jax.training.optimizers import require_groups
+from marn_jax.training.recipes import loss_of, optimizer_of, resolve_recipe
+from marn_jax.training.state import TrainState, Variables
+from marn_jax.training.step import Objective, initial_state, take_steps
 from marn_jax.training.validation import validator
 
 _SUBJECTS_TO_FIT_ON, _VALUES_TO_FIT_ON = 1024, 2**24
@@ -48,13 +54,17 @@ class AggregatorTraining:
             "dataset": store.provenance["dataset"]["name"],
         }
         self.longest_stride = LOG_EVERY if on_accelerator() else 1
-        options = options_of(name, module)
-        self._untrained = Aggregator(name, module, {}, store.dimension, made_by, options)
-        self.learns = has_parameters(module, store.dimension) or closed_set
+        self._frames = Frames(store.features, {name: store.extras[name] for name in module.extras})
+        extras = {name: ExtraType.of(values) for name, values in self._frames.extras.items()}
+        self._untrained = Aggregator(
+            name, module, {}, store.dimension, made_by, options_of(module), extras=extras
+        )
+        self.learns = is_trainable(module, store.dimension, extras) or closed_set
         if not self.learns:
             return
         assert settings.frames is not None and settings.augment is not None
-        self._features, self._people = store.features, training_people(store)
+        self._people, loss = training_people(store), loss_of(settings)
+        self._values_per_frame = store.dimension + sum(prod(t.shape) for t in extras.values())
         self._store, self._media = store, store.media
         self._sampler = Sampler.of(
             store,
@@ -64,15 +74,17 @@ class AggregatorTraining:
             stills=settings.stills,
             frames=settings.frames,
             augmentations=settings.augment,
-            references=module.uses_references,
+            references=module.uses_references or loss.uses_references,
         )
-        if settings.loss != "classification":
+        optimizer, rates = optimizer_of(settings)
+        self._objective = Objective(module, loss, optimizer, len(self._people))
+        self._rates = replicate(rates)
+        if loss.needs_pairs:
             self._require_pairs()
         self._require_room()
         self._validate = validator(store, closed_set)
-        self._objective = Objective(
-            module, settings.loss, settings.optimizer, settings.margin, settings.scale
-        )
+        # A mistake in a loss or a group's name shows now, before the workdir is claimed.
+        require_groups(settings.group_rates, initial_state.eval_shape(*self._first_batch()).params)
 
     def run(self, folder: Path) -> Aggregator:
         if not self.learns:
@@ -82,56 +94,50 @@ class AggregatorTraining:
         may_fall_back = self._settings.fallback and not self._closed_set
         if may_fall_back and (average := average_to_keep(trained, self._store)):
             about = self._untrained.about | {"fallback": average}
-            return replace(self._untrained, module=build_module(average, {}), about=about)
+            module = build_module(average, {})
+            return replace(self._untrained, module=module, about=about, extras={})
         return replace(trained, profile=profile_of(self._store, np.concatenate(self._people)))
 
-    def start(self) -> Learner:
-        module = self._untrained.module
-        sampler = replace(self._sampler, shares=0 * self._sampler.shares)
-        if module.uses_references:
-            # A fit wants many people, and makes do with fewer frames of each if they are wide.
-            sampler = replace(sampler, subjects=_SUBJECTS_TO_FIT_ON)
-            sampler = sampler.within(_VALUES_TO_FIT_ON // self._store.dimension)
-        [first] = feeds(sampler, self._features, [range(1)])
-        variables, spread = _initialise(module, self._seed, first, resident(self._features))
-        if self._settings.loss == "classification":
-            variables["classifier"] = new_classifier(np.asarray(spread), len(self._people))
-        variables = replicate(variables)
-        start_optimizer = jax.jit(
-            direction_of(self._settings.optimizer).init, out_shardings=replicated()
-        )
-        return {"variables": variables, "optimizer": start_optimizer(variables)}
+    def start(self) -> TrainState:
+        return initial_state(*self._first_batch())
+
+    def weights(self, state: TrainState) -> Variables:
+        if not self._closed_set:
+            return state.variables("model")
+        classifier = state.params["loss"] | state.collections["loss"]["constants"]
+        return state.variables("model") | {"classifier": classifier}
 
     def batches(self, strides: Iterable[range]) -> Iterator[Feed]:
-        return feeds(self._sampler, self._features, strides)
+        return feeds(self._sampler, self._frames, strides)
 
-    def advance(self, learners: list[Learner], batches: list[Feed], steps: range) -> list[Stepped]:
-        settings = self._settings
-        assert settings.learning_rate is not None and settings.projection_rate is not None
-        shares = np.ones(len(steps))
-        if settings.schedule == "cosine":
-            shares = cosine_share(np.array(steps), settings.steps)
-        rates = np.outer(shares * settings.learning_rate, [1, settings.projection_rate])
-        store = resident(self._features)
-        return take_steps(self._objective, learners, batches, store, replicate(np.float32(rates)))
+    def advance(self, states: list[TrainState], batches: list[Feed], steps: range) -> list[Stepped]:
+        return take_steps(self._objective, states, batches, resident(self._frames), self._rates)
 
-    def validate(self, learner: Learner) -> dict[str, float]:
-        return {"validation": self._validate(self._aggregator(learner["variables"], {}))}
+    def validate(self, weights: Variables) -> dict[str, float]:
+        return {"validation": self._validate(self._aggregator(weights, {}))}
+
+    def _first_batch(self) -> tuple[Any, ...]:
+        sampler = replace(self._sampler, probabilities=0 * self._sampler.probabilities)
+        if has_fit(self._objective.module):
+            # A fit wants many people, and makes do with fewer frames of each if they are wide.
+            sampler = replace(sampler, subjects=_SUBJECTS_TO_FIT_ON)
+            sampler = sampler.within(_VALUES_TO_FIT_ON // self._values_per_frame)
+        [first] = feeds(sampler, self._frames, [range(1)])
+        return self._objective, first, resident(self._frames), self._rates
 
     def _aggregator(self, variables: dict[str, Any], about: dict[str, Any]) -> Aggregator:
         if self._closed_set:
             names = self._media.subjects[[own[0] for own in self._people]]
             about = about | {"classes": names.tolist()}
-        else:
-            variables = {name: tree for name, tree in variables.items() if name != "classifier"}
         return replace(self._untrained, variables=variables, about=self._untrained.about | about)
 
     def _require_room(self) -> None:
-        sampler, loss = self._sampler, self._settings.loss
+        sampler, loss = self._sampler, self._objective.loss
         each = sum(pool.templates for pool in sampler.pools)
-        pairs = 0 if loss == "classification" else (sampler.batch_subjects * each) ** 2
+        pairs = (sampler.batch_subjects * each) ** 2 if loss.needs_pairs else 0
         needs = max(
-            sampler.batch_frames * self._store.dimension, pairs * (each if loss == "triplet" else 1)
+            sampler.batch_frames * self._values_per_frame,
+            pairs * (each if isinstance(loss, Triplet) else 1),
         )
         if needs > _MOST_VALUES * jax.device_count():
             raise InputError(
@@ -150,17 +156,3 @@ class AggregatorTraining:
                 f"the {self._settings.loss} loss needs pairs; "
                 "set train.subjects and train.templates to at least 2"
             )
-
-
-@partial(jax.jit, static_argnums=0)
-def _initialise(
-    module: AggregatorModule, seed: int, feed: Feed, store: jax.Array | None
-) -> tuple[dict[str, Any], jax.Array]:
-    """Variables from a real batch, as some hold its statistics; and the outputs' mean squares."""
-    batch = batches_of(jax.tree.map(lambda steps: steps[0], feed), store)[0]
-    # Even if it trains on stills alone, a method needs the parameters that pool a video.
-    as_video = replace(batch, features=batch.features.astype(np.float32), is_video=True)
-    variables = dict(module.init(jax.random.key(seed), as_video))
-    present = batch.mask[:, :1]
-    squares = (apply_module(module, variables, batch).vectors ** 2).mean(axis=0, where=present)
-    return jax.lax.with_sharding_constraint((variables, squares), replicated())

@@ -8,11 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from orbax.checkpoint import v1 as orbax
 
 from marn_jax.devices import is_leader, wait_for_hosts
 from marn_jax.errors import InputError
 from marn_jax.files import bucket_path, write_text
+from marn_jax.training.format_1 import upgraded
 
 
 class Checkpoints:
@@ -25,10 +27,13 @@ class Checkpoints:
         if latest is None:
             return 0, fresh
         with _failing_clearly("read", self._checkpointer.directory):
+            recorded: Any = self._checkpointer.metadata(latest.step)
+            if "learner" in recorded.metadata:
+                arrays = jax.tree.map(lambda a: np.empty(a.shape, a.dtype), recorded.metadata)
+                old = self._checkpointer.load(latest.step, arrays)
+                return latest.step, upgraded(old, latest.step, fresh)
             state = self._checkpointer.load(latest.step, fresh)
-            recorded: Any = self._checkpointer.metadata(latest.step).custom_metadata or {}
-            # Orbax keeps no checksum of an array, and neither did release 0.1.0.
-            if recorded.get("checksum") not in (None, int(_checksum(state))):
+            if recorded.custom_metadata["checksum"] != int(_checksum(state)):  # Orbax keeps none.
                 raise ValueError("its arrays are not those that were saved")
         return latest.step, state
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from marn_jax.aggregators.contract import unit
 from marn_jax.devices import join_rows, own_rows, replicate, replicated, split_rows
 from marn_jax.embedders.backbone import Backbone
 from marn_jax.errors import InputError
@@ -18,10 +20,13 @@ from marn_jax.evaluation.scoring import pair_scores
 from marn_jax.features.media import group_rows
 from marn_jax.features.protocols import Verification
 from marn_jax.features.templates import unit_rows
+from marn_jax.options import option_types
 from marn_jax.settings import BackboneSettings
-from marn_jax.training.loop import Learner, Stepped, cosine_share, train
-from marn_jax.training.margins import USUAL_MARGINS, MarginLoss
-from marn_jax.training.step import direction_of
+from marn_jax.training.loop import Stepped, train
+from marn_jax.training.losses.contract import LossBatch, LossModule, call_loss
+from marn_jax.training.losses.registry import BUILT_IN_LOSSES, LOSSES, build_loss
+from marn_jax.training.optimizers import OptimizerSpec, Rates, make_optimizer
+from marn_jax.training.state import TrainState, Variables, apply_in_training, step_key
 from marn_jax.training.stills import Stills, training_batches
 
 _VALIDATION_SUBJECTS, _FRAMES_PER_SUBJECT = 250, 8
@@ -54,8 +59,11 @@ class EmbedderTraining:
             raise InputError(
                 "too few subjects to train an embedder on; its data needs a training split"
             )
-        margin = USUAL_MARGINS[settings.loss] if settings.margin is None else settings.margin
-        self._loss = MarginLoss(settings.loss, len(subjects), margin, settings.scale)
+        self._loss, self._classes = backbone_loss(settings), len(subjects)
+        self._optimizer = make_optimizer(
+            OptimizerSpec.of(settings.optimizer, "cosine", settings.steps),
+            Rates(settings.learning_rate, settings.weight_decay, {}),
+        )
         self._validation = _validation_pairs(stills)
         self._shardings = jax.tree.map_with_path(
             _sharding, jax.eval_shape(self._fresh, backbone.variables)
@@ -68,10 +76,13 @@ class EmbedderTraining:
         about = {"loss": self._settings.loss, "step": best.step, "validation": best.score}
         return replace(self._backbone, variables=jax.device_get(best.variables), about=about)
 
-    def start(self) -> dict[str, Any]:
+    def start(self) -> TrainState:
         return jax.jit(self._fresh, out_shardings=self._shardings)(
             replicate(self._backbone.variables)
         )
+
+    def weights(self, state: TrainState) -> Variables:
+        return state.variables("model")
 
     def batches(self, strides: Iterable[range]) -> Iterator[Any]:
         batches = None
@@ -86,14 +97,13 @@ class EmbedderTraining:
             )
             yield join_rows(next(batches))
 
-    def advance(self, learners: list[Learner], batches: list[Any], steps: range) -> list[Stepped]:
-        [learner], [batch], [step] = learners, batches, steps
-        rate = self._settings.learning_rate * cosine_share(step, self._settings.steps)
-        return [self._step(learner, *batch, np.float32(rate), np.float32(step))]
+    def advance(self, states: list[TrainState], batches: list[Any], steps: range) -> list[Stepped]:
+        [state], [batch] = states, batches
+        return [self._step(state, *batch)]
 
-    def validate(self, learner: Learner) -> dict[str, float]:
+    def validate(self, weights: Variables) -> dict[str, float]:
         """TAR at 1% FAR on the validation split chooses. The monitored set is only logged."""
-        embed = partial(self._unit_embeddings, learner["variables"])
+        embed = partial(self._unit_embeddings, weights)
         frames, pairs, same = self._validation
         scores = pair_scores(embed(self._stills.read, frames), pairs)
         values = {"validation": float(metrics.tar_at_far(scores[same], scores[~same], 0.01))}
@@ -111,47 +121,43 @@ class EmbedderTraining:
             values["monitored_accuracy"] = float(accuracy.mean())
         return values
 
-    def _fresh(self, given: dict[str, Any]) -> dict[str, Any]:
-        variables = given or self._backbone.initialise(self._seed)
-        head, state = self._loss.start(jax.random.key(self._seed + 1), self._backbone.dimension)
-        optimizer = direction_of(self._settings.optimizer).init(
-            {"network": variables["params"], "head": head}
+    def _fresh(self, given: Variables) -> TrainState:
+        rows = self._settings.batch
+        blank = jnp.zeros((rows, self._backbone.dimension)), jnp.zeros(rows, int), jnp.int32(1)
+        of_loss = self._loss.init(
+            step_key(self._seed, 0), self._loss_batch(*blank), method=call_loss
         )
-        return {"variables": variables, "head": head, "head_state": state, "optimizer": optimizer}
+        variables = given or self._backbone.initialise(self._seed)
+        return TrainState.create(variables, dict(of_loss), self._optimizer)
 
-    def _update(
-        self, learner: Learner, crops: Array, labels: Array, rate: Array, step: Array
-    ) -> Stepped:
-        def objective(trained: dict[str, Any]) -> tuple[Array, Any]:
-            variables = learner["variables"] | {"params": trained["network"]}
+    def _update(self, state: TrainState, crops: Array, labels: Array) -> Stepped:
+        keys = jax.random.split(step_key(self._seed, state.step + 1))
+
+        def loss(model: Variables, of_loss: Variables) -> Any:
             pixels = self._backbone.preprocessing.apply(crops)
-            embeddings, statistics = self._module.apply(
-                variables, pixels, True, mutable=["batch_stats"]
-            )
+            embeddings, updated = apply_in_training(self._module, model, keys[0], pixels, True)
             # Each device scores the whole batch against its own share of the classes.
             whole = jax.lax.with_sharding_constraint(embeddings, replicated())
-            loss, (state, logged) = self._loss(
-                trained["head"], learner["head_state"], whole, labels, step
+            given = self._loss_batch(whole, labels, state.step + 1)
+            (value, metrics), own = apply_in_training(
+                self._loss, of_loss, keys[1], given, method=call_loss
             )
-            return loss, (statistics, state, logged)
+            return value, ({"model": updated, "loss": own}, metrics)
 
-        trained = {"network": learner["variables"]["params"], "head": learner["head"]}
-        gradients, (statistics, state, logged) = jax.grad(objective, has_aux=True)(trained)
-        decay = self._settings.weight_decay
-        gradients = jax.tree.map(
-            lambda g, w: g + decay * w if w.ndim > 1 else g, gradients, trained
+        return state.descend(loss, self._optimizer)
+
+    def _loss_batch(self, embeddings: Array, labels: Array, step: Array) -> LossBatch:
+        return LossBatch(
+            vectors=embeddings,
+            labels=labels,
+            sources=jnp.arange(len(labels)),
+            is_video=jnp.zeros(len(labels), bool),
+            references=None,
+            step=step,
+            classes=self._classes,
+            per_subject=1,
+            score=lambda first, second: unit(first) @ unit(second).T,
         )
-        directions, optimizer = direction_of(self._settings.optimizer).update(
-            gradients, learner["optimizer"]
-        )
-        trained = jax.tree.map(lambda w, direction: w - rate * direction, trained, directions)
-        variables = {"params": trained["network"], **statistics}
-        return {
-            "variables": variables,
-            "head": trained["head"],
-            "head_state": state,
-            "optimizer": optimizer,
-        }, logged
 
     def _infer(self, variables: dict[str, Any], crops: Array) -> Any:
         return self._module.apply(variables, self._backbone.preprocessing.apply(crops))
@@ -164,6 +170,23 @@ class EmbedderTraining:
             crops = np.stack([read(frame) for frame in block[own_rows(batch)]])
             blocks.append(np.asarray(self._forward(variables, join_rows(crops))))
         return unit_rows(np.concatenate(blocks)[: len(frames)])
+
+
+def backbone_loss(settings: BackboneSettings) -> LossModule:
+    options = {}
+    if settings.loss in BUILT_IN_LOSSES:
+        given = {"margin": settings.margin, "scale": settings.scale}
+        known = option_types(LOSSES[settings.loss])
+        options = {
+            name: value for name, value in given.items() if name in known and value is not None
+        }
+    loss = build_loss(settings.loss, options | settings.loss_options, "backbone")
+    if loss.needs_pairs or settings.loss == "reference":
+        raise InputError(
+            f"an embedder trains on single pictures, which the {settings.loss} loss cannot; "
+            "set backbone.loss to one that classifies, such as cosface"
+        )
+    return loss
 
 
 def _sharding(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.sharding.NamedSharding:

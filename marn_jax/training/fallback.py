@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from marn_jax.aggregators.registry import build_module
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.media import Media, group_rows
 from marn_jax.features.protocols import Templates
 from marn_jax.features.store import FeatureStore
+from marn_jax.inference.trained import Aggregator
 
 AVERAGES = ("avg_pool", "avg_pool_raw")
 _MOST_PEOPLE, _MEDIA_PER_PERSON = 400, 8
@@ -55,7 +55,8 @@ def _accept_rates(aggregator: Aggregator, store: FeatureStore, rows: np.ndarray)
     if not len(rows):
         return np.zeros(0)
     vectors = Scorer(aggregator, store).vectors(Templates.of(list(rows), is_video))
-    scores, subjects, sources = vectors @ vectors.T, media.subject_ids[rows], media.source_ids[rows]
+    scores = aggregator.score(vectors, vectors)
+    subjects, sources = media.subject_ids[rows], media.source_ids[rows]
     same, apart = subjects[:, None] == subjects, sources[:, None] != sources
     probes = is_video if is_video.any() else ~is_video
     totals = np.zeros((2, subjects.max() + 1))

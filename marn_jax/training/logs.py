@@ -15,14 +15,24 @@ _WHOLE_LINE = re.compile(r'^\{"step": (\d+)[ -~]*\}\n', re.MULTILINE)
 
 
 @contextmanager
-def open_log(folder: Path, resumed_at: int) -> Iterator[Callable[[int, dict[str, float]], None]]:
-    """Gives `log(step, values)`. What an interrupted run logged past its checkpoint is dropped."""
+def open_log(
+    folder: Path, resumed_at: int, validate_every: int
+) -> Iterator[Callable[[int, dict[str, float]], None]]:
+    """Gives `log(step, values)`. What is not part of the checkpoint's history is dropped.
+
+    That is all that an interrupted run logged past it, and a shorter run's closing validation.
+    """
     if not is_leader():
         yield lambda step, values: None
         return
     path = folder / "metrics.jsonl"
     text = path.read_text(errors="replace") if resumed_at and path.exists() else ""
-    kept = [line[0] for line in _WHOLE_LINE.finditer(text) if int(line[1]) <= resumed_at]
+    kept = [
+        line[0]
+        for line in _WHOLE_LINE.finditer(text)
+        if int(line[1]) <= resumed_at
+        and not (int(line[1]) % validate_every and '"validation"' in line[0])
+    ]
     write_text(path, "".join(kept))
     purge_step = resumed_at + 1 if resumed_at else 0
     with (

@@ -13,11 +13,11 @@ from marn_jax.devices import is_leader, replicate
 from marn_jax.errors import InputError
 from marn_jax.settings import LoopSettings
 from marn_jax.training.preemption import Preempted, watch_for_preemption
+from marn_jax.training.state import Metrics, TrainState, Variables
 
 LOG_EVERY = 10
 
-Learner = dict[str, Any]  # All that a step changes: weights and optimiser state.
-Stepped = tuple[Learner, dict[str, jax.Array]]  # With the last step's values to log.
+Stepped = tuple[TrainState, Metrics]  # With the last step's values to log.
 
 
 class Task(Protocol):
@@ -26,16 +26,19 @@ class Task(Protocol):
     name: str
     longest_stride: int
 
-    def start(self) -> Learner:
-        """A fresh learner, on its devices. `learner["variables"]` is what is validated and kept."""
+    def start(self) -> TrainState:
+        """A fresh state, on its devices."""
+
+    def weights(self, state: TrainState) -> Variables:
+        """What is validated and kept."""
 
     def batches(self, strides: Iterable[range]) -> Iterator[Any]:
         """The data of each stride. A step's depends on the seed and the step alone."""
 
-    def advance(self, learners: list[Learner], batches: list[Any], steps: range) -> list[Stepped]:
-        """Takes a stride with the learner of each seed, on that seed's data."""
+    def advance(self, states: list[TrainState], batches: list[Any], steps: range) -> list[Stepped]:
+        """Takes a stride with the state of each seed, on that seed's data."""
 
-    def validate(self, learner: Learner) -> dict[str, float]:
+    def validate(self, weights: Variables) -> dict[str, float]:
         """Values to log, of which "validation" chooses the checkpoint."""
 
 
@@ -68,7 +71,7 @@ def train(tasks: Sequence[Task], settings: LoopSettings, folders: Sequence[Path]
         stack.enter_context(bar)
         for steps in strides(min(starts)):
             due = [run for run in runs if run.step < steps.start]
-            stepped = lead.advance([run.learner for run in due], [ready[r] for r in due], steps)
+            stepped = lead.advance([run.state for run in due], [ready[r] for r in due], steps)
             ready |= {run: next(streams[run], None) for run in due}  # While the devices work.
             stops = preempted(steps[-1])
             for run, result in zip(due, stepped, strict=True):
@@ -77,14 +80,11 @@ def train(tasks: Sequence[Task], settings: LoopSettings, folders: Sequence[Path]
                 raise Preempted(f"stopped and saved at step {steps[-1]}")
             bar.set_postfix(due[0].latest, refresh=False)
             bar.update(len(steps))
+        for run in runs:
+            run.finish()
     return [
         Best(run.best["variables"], int(run.best["step"]), float(run.best["score"])) for run in runs
     ]
-
-
-def cosine_share(step: Any, steps: int) -> Any:
-    """The share of the learning rate at a step, from 1: a short warm-up, then half a cosine."""
-    return np.minimum(step / (0.05 * steps), 1) * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
 
 
 def _strides(done: int, settings: LoopSettings, longest: int, starts: list[int]) -> Iterator[range]:
@@ -104,37 +104,44 @@ class _Run:
         from marn_jax.training.checkpoints import open_checkpoints
         from marn_jax.training.logs import open_log
 
-        self.task, self._settings, self.learner = task, settings, task.start()
+        self.task, self._settings, self.state = task, settings, task.start()
         self._checkpoints = stack.enter_context(open_checkpoints(folder / "checkpoints"))
-        fresh = {"learner": self.learner, "best": self._as_best(0, -1)}
-        self.step, state = self._checkpoints.restore(fresh)
-        self.learner, self.best = state["learner"], state["best"]
-        self._log = stack.enter_context(open_log(folder, self.step))
+        fresh = {"state": self.state, "best": self._as_best(0, -1)}
+        self.step, restored = self._checkpoints.restore(fresh)
+        self.state, self.best = restored["state"], restored["best"]
+        self._log = stack.enter_context(open_log(folder, self.step, settings.validate_every))
+        self._metrics: Metrics = {}
         self.latest: dict[str, float] = {}
         if self.step == 0:
-            self._log(0, self._validate())
+            self._write_line(validates=True)
 
     def reach(self, step: int, result: Stepped, stops: bool) -> None:
-        self.step, (self.learner, logged), settings = step, result, self._settings
-        logs, validates, saves = (
-            step % every == 0 or step == settings.steps
-            for every in (LOG_EVERY, settings.validate_every, settings.checkpoint_every)
-        )
+        self.step, (self.state, self._metrics), settings = step, result, self._settings
+        logs, validates = step % LOG_EVERY == 0, step % settings.validate_every == 0
+        saves = step % settings.checkpoint_every == 0 or step == settings.steps
         if (logs or validates or saves or stops) and not _is_finite(result):
             raise InputError(
                 f"the loss or the weights stopped being finite by step {step}; the last good "
-                "checkpoint is kept. Lower the learning rate, in a new workdir"
+                "checkpoint is kept. Lower the learning rate, and add --restart"
             )
         if logs or validates:
-            values = {name: float(value) for name, value in jax.device_get(logged).items()}
-            values |= self._validate() if validates else {}
-            self._log(step, values)
-            self.latest |= values
+            self._write_line(validates)
         if saves or stops:
-            self._checkpoints.save(step, {"learner": self.learner, "best": self.best})
+            self._checkpoints.save(step, {"state": self.state, "best": self.best})
+
+    def finish(self) -> None:
+        """The last step is a candidate too. A longer run would not try it, so it is not saved."""
+        if self.step % self._settings.validate_every:
+            self._write_line(validates=True)
+
+    def _write_line(self, validates: bool) -> None:
+        values = {name: float(value) for name, value in jax.device_get(self._metrics).items()}
+        values |= self._validate() if validates else {}
+        self._log(self.step, values)
+        self.latest |= values
 
     def _validate(self) -> dict[str, float]:
-        values = self.task.validate(self.learner)
+        values = self.task.validate(self.task.weights(self.state))
         # A tie keeps the earlier step: few people tie often, and further training is then blind.
         if np.float32(values["validation"]) > np.asarray(self.best["score"]):
             self.best = self._as_best(self.step, values["validation"])
@@ -142,7 +149,7 @@ class _Run:
 
     def _as_best(self, step: int, score: float) -> dict[str, Any]:
         marks = replicate({"step": np.int32(step), "score": np.float32(score)})
-        return marks | {"variables": self.learner["variables"]}
+        return marks | {"variables": self.task.weights(self.state)}
 
 
 @jax.jit

@@ -5,30 +5,48 @@ from dataclasses import replace
 from functools import cache, partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from marn_jax import InputError, load_aggregator
+from marn_jax import InputError, TemplateBatch, load_aggregator
 from marn_jax.aggregators import recurrence
-from marn_jax.aggregators.chunks import pool_in_chunks
-from marn_jax.aggregators.registry import AGGREGATORS, build_module
-from marn_jax.aggregators.saved import save_aggregator
-from marn_jax.aggregators.trained import Aggregator
+from marn_jax.aggregators.calling import init_module
+from marn_jax.aggregators.registry import AGGREGATORS, BUILT_IN, build_module
+from marn_jax.features.extras import ExtraType
 from marn_jax.features.templates import Template, pad_templates
+from marn_jax.inference.chunks import pool_in_chunks
+from marn_jax.inference.saved import save_aggregator
+from marn_jax.inference.trained import Aggregator
+from marn_jax.kernels import lstm
+from marn_jax.options import options_of
 from tests.support import unit
 
 SIZE = 8
-every_method = pytest.mark.parametrize("name", list(AGGREGATORS))
+EXTRAS = {"last_map": ExtraType((5,)), "style": ExtraType((6,))}
+every_method = pytest.mark.parametrize("name", [name for name in AGGREGATORS if name in BUILT_IN])
 
 
 def frames(count, seed=0):
     return np.random.default_rng([seed, count]).normal(size=(count, SIZE)).astype(np.float32)
 
 
+def extras_of(clips):
+    """Made up from the frames, so that they follow wherever a test moves those."""
+    return {
+        name: [np.sin(3 * clip[:, : t.shape[0]]) for clip in clips] for name, t in EXTRAS.items()
+    }
+
+
+def with_extras(template):
+    return replace(template, extras=extras_of(template.parts))
+
+
 def batch_of(templates, length, is_video=True):
-    return pad_templates(templates, (len(templates), length, SIZE), is_video)
+    shape = (len(templates), length, SIZE)
+    return pad_templates(list(map(with_extras, templates)), shape, is_video, extras=EXTRAS)
 
 
 TEMPLATES = [
@@ -39,22 +57,37 @@ TEMPLATES = [
 ]
 
 
+def outline(name):
+    module = build_module(name, {})
+    shapes = jax.eval_shape(
+        partial(init_module, module), jax.random.key(0), batch_of(TEMPLATES, 8)
+    )[1]
+    about, extras = {"embedder": {"name": "test"}}, {name: EXTRAS[name] for name in module.extras}
+    return Aggregator(name, module, shapes, SIZE, about, options_of(module), extras=extras)
+
+
 @cache
 def fresh(name):
-    module = build_module(name, {})
-    variables = jax.jit(module.init)(jax.random.key(0), batch_of(TEMPLATES, 8))
-    return Aggregator(name, module, dict(variables), SIZE, {"embedder": {"name": "test"}})
+    model = outline(name)
+    variables = jax.jit(model.module.init)(jax.random.key(0), batch_of(TEMPLATES, 8))
+    return replace(model, variables=dict(variables))
 
 
 @cache
 def disturbed(name):
-    """With no layer left at zero, where it could hide a fault."""
-    rng, start = np.random.default_rng(1), fresh(name)
-    moved = jax.tree.map(
-        lambda leaf: np.asarray(leaf) + rng.normal(0, 0.2, leaf.shape).astype(np.float32),
-        start.variables.get("params", {}),
-    )
-    return replace(start, variables=start.variables | ({"params": moved} if moved else {}))
+    """With no layer at zero, where it could hide a fault."""
+    rng, model = np.random.default_rng(1), outline(name)
+
+    def random(path, leaf):
+        fan_in = (
+            leaf.shape[0 if leaf.ndim == 3 and name == "caface" else -2] if leaf.ndim > 1 else 1
+        )
+        values = rng.normal(0, min(0.4, fan_in**-0.5), leaf.shape).astype(np.float32)
+        return (
+            1 + np.abs(values) if path[-1].key in ("var", "scale", "steps") else np.asarray(values)
+        )
+
+    return replace(model, variables=jax.tree.map_with_path(random, model.variables))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -77,47 +110,84 @@ def test_padding_and_neighbours_change_nothing(name):
 
 
 @every_method
-def test_gradients_are_finite_with_one_frame_no_frames_and_zero_frames(name):
+def test_derivatives_agree_both_ways_and_are_finite_with_one_frame_none_and_zero_frames(name):
+    """Also under a user's own `jit` and `vmap`, here over two sets of weights."""
     model = disturbed(name)
     templates = [*TEMPLATES, Template([np.zeros((2, SIZE))])]
 
-    def total(variables):
+    def total(parameters):
+        variables = model.variables | {"params": parameters}
         pooled = [
             model.module.apply(variables, batch_of(templates, 8, kind)) for kind in (True, False)
         ]
-        return sum((each.vectors**2).sum() + each.penalty for each in pooled)
+        return sum(
+            (each.vectors**2 * jnp.arange(each.vectors.shape[1])).sum() + each.penalty
+            for each in pooled
+        )
 
-    value, gradients = jax.jit(jax.value_and_grad(total))(model.variables)
-    assert 0 < value < np.inf
+    def both_ways(scale):
+        parameters = jax.tree.map(lambda leaf: scale * leaf, model.variables.get("params", {}))
+        value, forward = jax.linearize(total, parameters)
+        [gradients] = jax.linear_transpose(forward, parameters)(jnp.float32(1))
+        return value, forward(parameters), gradients
+
+    scales = np.float32([1, 0.5])
+    values, slopes, gradients = jax.device_get(jax.jit(jax.vmap(both_ways))(scales))
+    assert np.all((values > 0) & (values < np.inf))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    assert all(
-        np.any(leaf) for leaf in jax.tree.leaves(gradients.get("params", {})) if leaf.ndim > 1
+    assert all(np.any(leaf[0]) for leaf in jax.tree.leaves(gradients) if leaf.ndim > 2)
+    products = jax.tree.map(
+        lambda g, p: np.sum(g[0] * p), gradients, model.variables.get("params", {})
     )
+    assert slopes[0] == pytest.approx(sum(jax.tree.leaves(products)), rel=1e-3, abs=1e-3)
+    assert not gradients or values[0] != values[1]
+
+
+@every_method
+def test_bfloat16_stays_bfloat16_and_gives_nearly_the_same(name):
+    model, batch = disturbed(name), batch_of(TEMPLATES, 8)
+    half = jax.tree.map(
+        lambda x: x.astype(jnp.bfloat16) if x.dtype == np.float32 else x, (model.variables, batch)
+    )
+    exact, rounded = (
+        run(model.module, *given).vectors for given in ((model.variables, batch), half)
+    )
+    assert rounded.dtype == jnp.bfloat16
+    assert np.sum(unit(np.float32(rounded)) * unit(np.float32(exact)), axis=1)[[0, 1, 3]].min() > 0.995
+
+    # Half-size features with full-size weights, and a derivative along the features, must trace.
+    def along_features(features):
+        return model.module.apply(model.variables, replace(half[1], features=features)).vectors
+
+    jax.eval_shape(lambda x: jax.jvp(along_features, [x], [x]), half[1].features)
 
 
 @every_method
 def test_rows_have_unit_length_and_survive_saving(name, tmp_path):
     model, templates = disturbed(name), [frames(5), frames(0), frames(7)]
-    vectors = model.aggregate(templates)
-    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), [1, 0, 1], atol=1e-5)
+    vectors = model.aggregate(templates, extras=extras_of(templates))
+    means = vectors[:, :SIZE] if name == "pfe" else vectors  # Its variances follow.
+    np.testing.assert_allclose(np.linalg.norm(means, axis=1), [1, 0, 1], atol=1e-5)
+    assert not vectors[1].any()
     save_aggregator(model, tmp_path)
-    np.testing.assert_array_equal(load_aggregator(tmp_path).aggregate(templates), vectors)
+    loaded = load_aggregator(tmp_path)
+    np.testing.assert_array_equal(loaded.aggregate(templates, extras=extras_of(templates)), vectors)
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, module in AGGREGATORS.items() if module.takes_chunks]
+    "name", [name for name in sorted(BUILT_IN) if AGGREGATORS[name].takes_chunks]
 )
 def test_chunks_give_the_whole_templates_result(name):
     # One video ends exactly where a chunk does, and another runs across two borders.
     model, template = disturbed(name), Template([frames(64), frames(140), frames(9)])
     whole = run(model.module, model.variables, batch_of([template], 256))
-    pieces = pool_in_chunks(model.module, model.variables, template, 64, SIZE)
+    pieces = pool_in_chunks(model.module, model.variables, with_extras(template), 64, SIZE, EXTRAS)
     np.testing.assert_allclose(pieces.vectors[0], whole.vectors[0], atol=3e-5)
     if whole.attention is not None:
         np.testing.assert_allclose(pieces.attention[0], whole.attention[0], atol=1e-5)
 
 
-def test_skipping_padded_steps_gives_what_an_accelerators_whole_scan_does(monkeypatch):
+def test_the_fast_scans_give_what_the_plain_one_does(monkeypatch):
     model, template = disturbed("marn"), Template([frames(60), frames(150)])
     batch = batch_of([template, Template([frames(9)])], 384)  # Two of six blocks are skipped.
 
@@ -130,10 +200,13 @@ def test_skipping_padded_steps_gives_what_an_accelerators_whole_scan_does(monkey
 
     skipping = vectors_and_gradients()
     pieces = pool_in_chunks(model.module, model.variables, template, 192, SIZE)
-    monkeypatch.setattr(recurrence, "on_accelerator", lambda: True)
+    monkeypatch.setattr(lstm, "on_accelerator", lambda: True)
     whole = vectors_and_gradients()
-    jax.tree.map(partial(np.testing.assert_allclose, atol=3e-5), skipping, whole)
-    np.testing.assert_allclose(pieces.vectors[0], whole[0][0], atol=3e-5)
+    monkeypatch.setattr(recurrence, "fastest_scan", lambda plain, *_: plain)
+    plain = vectors_and_gradients()
+    for fast in (skipping, whole):
+        jax.tree.map(partial(np.testing.assert_allclose, atol=3e-5), fast, plain)
+    np.testing.assert_allclose(pieces.vectors[0], plain[0][0], atol=3e-5)
 
 
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=5))
@@ -175,6 +248,24 @@ def test_media_count_equally_whatever_their_length():
 def test_bad_frames_are_refused(bad, message):
     with pytest.raises(InputError, match=message):
         fresh("avg_pool").aggregate([bad])
+
+
+def test_extras_follow_their_frames_past_padding_and_are_asked_for_by_name():
+    model, clip = disturbed("cfan"), frames(5)
+    maps = extras_of([clip])["last_map"][0]
+    padded, padded_maps = np.insert(clip, 2, 0, axis=0), np.insert(maps, 2, np.nan, axis=0)
+    found = model.aggregate([padded], extras={"last_map": [padded_maps], "unused": None})
+    batch = TemplateBatch.of(clip[None], extras={"last_map": maps[None]})
+    np.testing.assert_allclose(found, model.module.apply(model.variables, batch).vectors, atol=1e-6)
+    for extras, message in (
+        (None, "cfan needs the extra 'last_map'"),
+        ({"last_map": []}, "an array for each of the 1 templates"),
+        ({"last_map": [maps[:4]]}, "a row for each of the 5 frames"),
+        ({"last_map": [maps[:, :4]]}, r"shape \[5\] a frame"),
+        ({"last_map": [padded_maps[:5]]}, "NaN.* row 2"),
+    ):
+        with pytest.raises(InputError, match=message):
+            model.aggregate([clip], extras=extras)
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from marn_jax import InputError
-from marn_jax.datasets.lfw import read_pairs
 from marn_jax.datasets.lfw_clips import LfwClips
+from marn_jax.datasets.pair_lists import read_lfw_pairs
 from marn_jax.faces.align import template
 from marn_jax.faces.reader import Tally
 from marn_jax.faces.simulate import (
@@ -75,7 +75,7 @@ def test_no_face_crosses_between_splits(real_data):
 
 
 def test_lfw_from_photographs_to_accuracy(real_data, tmp_path):
-    pairs = read_pairs(real_data / "lfw/pairs.txt")
+    pairs = read_lfw_pairs(real_data / "lfw/pairs.txt")
     assert (len(pairs), sum(same for _, _, same, _ in pairs), pairs[-1][3]) == (6000, 3000, 9)
     for name in {name for pair in pairs[:30] + pairs[300:330] for name in pair[:2]}:
         (tmp_path / "lfw" / name[:-5]).mkdir(parents=True, exist_ok=True)
@@ -93,4 +93,4 @@ def test_lfw_from_photographs_to_accuracy(real_data, tmp_path):
 def test_bad_pairs(tmp_path, text, message):
     (tmp_path / "pairs.txt").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_pairs(tmp_path / "pairs.txt")
+        read_lfw_pairs(tmp_path / "pairs.txt")

@@ -15,9 +15,9 @@ from tensorflow_datasets.core.utils import gcs_utils
 from marn_jax import InputError
 from marn_jax.datasets.base import FaceDataset
 from marn_jax.datasets.face_boxes import read_predictions
-from marn_jax.datasets.folder import by_pattern, files_below
 from marn_jax.datasets.manifest import read_manifest
 from marn_jax.datasets.spreadsheet import read_rows
+from marn_jax.datasets.trees import by_pattern, files_below
 from marn_jax.features.store import StoreWriter
 from tests.support import marn, write_video
 

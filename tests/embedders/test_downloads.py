@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from marn_jax import InputError, load_aggregator
-from marn_jax.aggregators.saved import BUNDLED
 from marn_jax.datasets import lfw_photographs
 from marn_jax.embedders.published import PublishedFile
+from marn_jax.inference.saved import BUNDLED
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def test_landmarks_at_any_angle_and_size_when_searched_or_boxed(maker, cast, deg
     centre = truth.boxes[0].reshape(2, 2).mean(axis=0) @ transform[:, :2].T + transform[:, 2]
     [(_, [searched])] = follow_faces(detector, [Frame(0, 0, picture)])
     boxes = [np.hstack([centre - margin, centre + margin]) for margin in (0.45 * height, height)]
-    for found in (searched.landmarks, *(landmarks_in(detector, picture, box) for box in boxes)):
+    for found in (searched.landmarks, *(landmarks_in(detector, picture, box)[0] for box in boxes)):
         assert np.linalg.norm(found - expected, axis=1).mean() < 0.06 * height
 
 

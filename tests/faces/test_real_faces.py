@@ -55,7 +55,7 @@ def test_a_given_box_chooses_the_face_and_an_empty_one_fails(photographs, name):
         np.array([75, 65, 175, 185]) + np.array([250, 0, 250, 0]) * place for place in range(3)
     ]
     detector = load_detector(name)
-    first, second, none = (landmarks_in(detector, pair, box) for box in boxes)
+    first, second, none = (landmarks_in(detector, pair, box)[0] for box in boxes)
     np.testing.assert_allclose(
         [first.mean(axis=0), second.mean(axis=0)],
         [[125, 135], [375, 135]],

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from marn_jax import load_aggregator, load_embedder
-from marn_jax.aggregators.trained import Aggregator
 from marn_jax.cli.main import main
 from marn_jax.errors import DamagedError
 from marn_jax.features.store import StoreWriter, open_store
+from marn_jax.inference.trained import Aggregator
 from tests.support import logged, marn, people_tested, refusal, scored, synthetic_arrays
 
 
@@ -74,7 +74,7 @@ def test_an_export_gives_the_same_vectors_and_is_kept_from_its_training_people()
 def test_weights_gain_their_record_unless_their_code_has_changed(monkeypatch):
     monkeypatch.setattr("marn_jax.pipeline.methods.BUILT_IN", ())  # As if they were a user's.
     with monkeypatch.context() as edit:
-        edit.setattr(Aggregator, "vectors", lambda _, given: np.ones((len(given), 2)))
+        edit.setattr(Aggregator, "vectors", lambda _, given: np.ones((len(given), 16)))
         assert "code of quality_pool has changed" in refusal("train", None, "finished", {})
     marn("train", None, "finished", {})
     assert load_aggregator("finished").seen.train

@@ -36,17 +36,17 @@ def lowered(function, *arguments):
 def test_an_aggregators_step_lowers_with_no_call_to_the_host(name, store):
     training = AggregatorTraining(name, build_module(name, {}), store, TrainSettings(frames=4))
     steps = range(1, 11)
-    learner, [batch] = training.start(), training.batches([steps])
-    text = lowered(lambda *given: training.advance(*given, steps), [learner] * 2, [batch] * 2)
+    state, [batch] = training.start(), training.batches([steps])
+    text = lowered(lambda *given: training.advance(*given, steps), [state] * 2, [batch] * 2)
     assert "dot_general" in text
     assert "callback" not in text
 
 
-def test_ten_steps_send_only_their_numbers_and_rates_to_the_device(store, monkeypatch):
+def test_ten_steps_send_only_their_numbers_to_the_device(store, monkeypatch):
     training = AggregatorTraining("nan", build_module("nan", {}), store, TrainSettings(frames=4))
     strides = [range(1, 11), range(11, 21)]
     batches = training.batches(strides)
-    [(learner, _)] = training.advance([training.start()], [next(batches)], strides[0])
+    [(state, _)] = training.advance([training.start()], [next(batches)], strides[0])
     sent, send = [], jax.make_array_from_process_local_data
 
     def counted(sharding, array):
@@ -55,8 +55,8 @@ def test_ten_steps_send_only_their_numbers_and_rates_to_the_device(store, monkey
 
     monkeypatch.setattr(jax, "make_array_from_process_local_data", counted)
     with jax.transfer_guard("disallow"):  # Any implicit transfer is an error.
-        training.advance([learner], [next(batches)], strides[1])
-    assert sent == [(10,), (10, 2)]
+        training.advance([state], [next(batches)], strides[1])
+    assert sent == [(10,)]
 
 
 def test_joined_steps_and_seeds_from_a_streamed_store_train_the_same(tmp_path, monkeypatch, capsys):
@@ -66,11 +66,11 @@ def test_joined_steps_and_seeds_from_a_streamed_store_train_the_same(tmp_path, m
 
     widths, advance = [], AggregatorTraining.advance
 
-    def watched(self, learners, batches, steps):
-        widths.append((len(learners), len(steps), batches[0].frames is not None))
+    def watched(self, states, batches, steps):
+        widths.append((len(states), len(steps), batches[0].frames is not None))
         if len(widths) == 1:  # Seed 0 is stopped at step 4, so the others must catch up.
             signal.raise_signal(signal.SIGTERM)
-        return advance(self, learners, batches, steps)
+        return advance(self, states, batches, steps)
 
     monkeypatch.setattr(AggregatorTraining, "advance", watched)
     monkeypatch.setattr(feeding, "_ROOM_ON_A_CPU", 0)
@@ -97,7 +97,7 @@ def test_an_embedders_step_lowers_in_mixed_precision(network, store, monkeypatch
     )
     crops = np.zeros((2, 112, backbone.preprocessing.width, 3), np.uint8)
     text = lowered(
-        lambda learner: training.advance([learner], [(crops, np.arange(2))], range(1, 2)),
+        lambda state: training.advance([state], [(crops, np.arange(2))], range(1, 2)),
         jax.eval_shape(training.start),
     )
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]

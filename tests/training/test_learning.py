@@ -84,10 +84,10 @@ def test_closed_set_classifiers_learn_their_people(tmp_path):
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     advance = AggregatorTraining.advance
 
-    def poisoned(self, learners, batches, steps):
+    def poisoned(self, states, batches, steps):
         if 6 in steps:
-            learners = jax.tree.map(lambda x: x * np.nan if x.ndim > 1 else x, learners)
-        return advance(self, learners, batches, steps)
+            states = jax.tree.map(lambda x: x * np.nan if x.ndim > 1 else x, states)
+        return advance(self, states, batches, steps)
 
     monkeypatch.setattr(AggregatorTraining, "advance", poisoned)
     fields = QUICK | {

@@ -14,7 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from marn_jax.aggregators.contract import AggregatorModule, Pooled, apply_module
+from marn_jax.aggregators.calling import apply_module
+from marn_jax.aggregators.contract import AggregatorModule, Pooled
+from marn_jax.features.extras import ExtraTypes
 from marn_jax.features.templates import Template, TemplateBatch, batch_type, pad_templates
 
 
@@ -40,14 +42,19 @@ class _Chunk(TemplateBatch):
 
 
 def pool_in_chunks(
-    module: AggregatorModule, variables: Any, template: Template, size: int, dimension: int
+    module: AggregatorModule,
+    variables: Any,
+    template: Template,
+    size: int,
+    dimension: int,
+    extras: ExtraTypes | None = None,
 ) -> Pooled:
     """The result for a batch of this one template, read `size` frames at a time."""
     count, dtype = -(-len(template) // size), batch_type([template])
 
     def read(chunk: int) -> TemplateBatch:
         return pad_templates(
-            [template], (1, size, dimension), template.is_video, chunk * size, dtype
+            [template], (1, size, dimension), template.is_video, chunk * size, dtype, extras
         )
 
     def run(chunk: int, exchange: int | None) -> Any:

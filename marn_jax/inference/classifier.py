@@ -5,16 +5,6 @@ from typing import Any
 import numpy as np
 
 
-def new_classifier(mean_squares: np.ndarray, classes: int) -> dict[str, np.ndarray]:
-    """A dense layer at zero. Its inputs' `mean_squares`, `[E]`, fix a scale that makes them 1."""
-    spread = np.sqrt(mean_squares.mean())
-    return {
-        "scale": np.asarray(1 / spread if spread > 0 else 1, np.float32),
-        "kernel": np.zeros((len(mean_squares), classes), np.float32),
-        "bias": np.zeros(classes, np.float32),
-    }
-
-
 def class_logits(classifier: dict[str, Any], vectors: Any) -> Any:
     """`[..., E]` to `[..., classes]`."""
     return vectors * classifier["scale"] @ classifier["kernel"] + classifier["bias"]

@@ -1,4 +1,4 @@
-"""A hash of a user's method: its source, and that of all of theirs that it names.
+"""A hash of a user's method, loss or cue: its source, and that of all of theirs that it names.
 
 Comments, layout and the rest of the file are left out, so that editing a config beside it is free.
 """
@@ -24,13 +24,15 @@ import numpy as np
 from marn_jax.files import fingerprint
 
 _LIBRARIES = [
-    Path(__file__).parents[1],
+    Path(__file__).parent,
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
 ]
 
 
-def code_key(method: type) -> str:
-    return fingerprint(list(_Walk(method.__module__.partition(".")[0]).describe(method)))
+def code_key(code: Any) -> str:
+    """Of a class or a function."""
+    package = getattr(code, "__module__", None) or ""
+    return fingerprint(list(_Walk(package.partition(".")[0]).describe(code)))
 
 
 class _Walk:

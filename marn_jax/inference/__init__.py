@@ -1,0 +1,1 @@
+"""Running and keeping trained aggregators: batches, chunks and files."""

@@ -1,0 +1,1 @@
+"""Losses, for aggregators and embedders alike: one file a family, one registry."""
