@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from marn_jax.embedders.backbone import Backbone
 from marn_jax.embedders.networks import NETWORKS
 from marn_jax.embedders.preprocessing import Preprocessing
-from marn_jax.embedders.weight_files import read_tensors, require_tensors
+from marn_jax.embedders.weight_files import read_checkpoint, require_tensors
 from marn_jax.errors import InputError
 
 _LEAVES = {
@@ -47,6 +47,11 @@ _FAMILIES = {
     "vgg": ("conv1_1.weight", "fc7.bias", r"conv\d_\d"),
     "iresnet": ("conv1.weight", "fc.bias", r"layer\d\.\d+"),
 }
+# A tensor among the network's own may be a layer that we lack, so only these are passed over.
+_TRAINING_ONLY = re.compile(
+    r"(\w+\.)*?(\w+_)?(head|fc8|classifier|logits|loss|criterion|margin|arcface)\."
+    r"|.*num_batches_tracked$"
+)
 
 
 def import_weights(path: Path, preprocessing: Preprocessing) -> Backbone:
@@ -78,20 +83,50 @@ def import_weights(path: Path, preprocessing: Preprocessing) -> Backbone:
 
 
 def _network_tensors(path: Path) -> tuple[str, dict[str, np.ndarray]]:
-    """The tensors without their wrapper's prefix, such as "model.net.", or a training head."""
-    tensors = read_tensors(path)
-    for family, (_, _, unit) in _FAMILIES.items():
-        if found := next(
-            filter(None, (re.match(rf"((?:\w+\.)*?){unit}\.", key) for key in tensors)), None
-        ):
-            return family, {
-                key.removeprefix(found[1]): value
-                for key, value in tensors.items()
-                if not key.endswith("num_batches_tracked")
-                and not re.match(r"(\w+\.)*?(head|fc8)\.", key)
-            }
-    raise InputError(
-        f"{path} is not an InsightFace, AdaFace, CVLface or VGG-Face network; export it to ONNX"
+    """The family and tensors of the file's one network, whatever wraps it or lies beside it."""
+    found = _candidates(read_checkpoint(path))
+    if not found:
+        raise InputError(
+            f"{path} is not an InsightFace, AdaFace, CVLface or VGG-Face network; export it to ONNX"
+        )
+    # An optimiser may name its state after the parameters, but keeps no running statistics.
+    networks = {
+        prefix: (family, tensors)
+        for prefix, (family, tensors) in found.items()
+        if _FAMILIES[family][0] in tensors
+        and (family == "vgg" or any(key.endswith("running_var") for key in tensors))
+    }
+    family, tensors = max((networks or found).values(), key=lambda each: len(each[1]))
+    if not all(_are_equal(tensors, other) for _, other in networks.values()):
+        places = " and ".join(repr(prefix[:-1] or "the top level") for prefix in networks)
+        raise InputError(
+            f"{path} holds {len(networks)} different networks, under {places}; "
+            "save the one that you want in a file of its own"
+        )
+    return family, tensors
+
+
+def _candidates(tensors: dict[str, np.ndarray]) -> dict[str, tuple[str, dict[str, np.ndarray]]]:
+    """Each prefix before a family's units, such as "net/module.", with that family and tensors."""
+    families = {
+        found[1] or "": family
+        for family, (_, _, unit) in _FAMILIES.items()
+        for key in tensors
+        if (found := re.match(rf"(.*?[./])??{unit}\.", key))
+    }
+    members: dict[str, dict[str, np.ndarray]] = {prefix: {} for prefix in families}
+    for key, value in tensors.items():
+        if prefixes := [prefix for prefix in families if key.startswith(prefix)]:
+            prefix = max(prefixes, key=len)
+            name = key.removeprefix(prefix)
+            if "/" not in name and not _TRAINING_ONLY.match(name):
+                members[prefix][name] = value
+    return {prefix: (family, members[prefix]) for prefix, family in families.items()}
+
+
+def _are_equal(one: dict[str, np.ndarray], other: dict[str, np.ndarray]) -> bool:
+    return one is other or (
+        one.keys() == other.keys() and all(np.array_equal(one[key], other[key]) for key in one)
     )
 
 
