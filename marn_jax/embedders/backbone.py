@@ -1,6 +1,6 @@
 """One of our Flax networks with its weights: made new, saved, loaded, or lowered for inference."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import digits
 from typing import Any
@@ -56,7 +56,7 @@ class Backbone:
     def save(self, folder: Path) -> None:
         sha256 = save_tree(folder / "embedder.safetensors", self.variables)
         record = {"network": self.network, "width": self.width, "dimension": self.dimension}
-        record |= {"preprocessing": asdict(self.preprocessing), "about": self.about}
+        record |= {"preprocessing": self.preprocessing.to_json(), "about": self.about}
         record |= {"sha256": sha256, "seen": self.seen and self.seen.to_json()}
         write_json(folder / "embedder.json", {"format": FORMAT} | record)
 

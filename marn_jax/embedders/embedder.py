@@ -1,7 +1,7 @@
 """A frozen face network together with the preprocessing that its weights expect."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,7 +40,7 @@ class Embedder:
     ):
         self._build, self._preprocessing, self.seen = cache(build), preprocessing, seen
         self.crop_size = (preprocessing.height, preprocessing.width)
-        self.identity = identity | {"preprocessing": asdict(preprocessing)}
+        self.identity = identity | {"preprocessing": preprocessing.to_json()}
 
     @classmethod
     def of_backbone(cls, backbone: "Backbone", identity: dict[str, Any]) -> "Embedder":

@@ -1,30 +1,51 @@
 """What a network expects of a crop. It travels with the weights, and is never guessed."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from marn_jax.errors import InputError, require_choice
-from marn_jax.fields import build
+from marn_jax.fields import as_sequence, build, convert
+
+PerChannel = float | tuple[float, ...]  # One value for all channels, or one for each.
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     """The network sees `(pixel - offset) / scale`, in `colours` order.
 
+    Three offsets or scales are in `colours` order too, as the network's own code lists them.
     The crop is aligned to the five-point template, scaled to `height` and centred in `width`.
     """
 
     colours: Literal["RGB", "BGR"]
-    offset: float
-    scale: float
+    offset: PerChannel
+    scale: PerChannel
     height: int = 112
     width: int = 112
 
+    def __post_init__(self) -> None:
+        # One spelling for each meaning, since the fields are part of every cache key.
+        for name in ("offset", "scale"):
+            values = tuple(convert(item, float, name) for item in as_sequence(getattr(self, name)))
+            if len(values) not in (1, 3):
+                raise InputError(f"{name} must be one number or three, not {len(values)}")
+            object.__setattr__(self, name, values[0] if len(set(values)) == 1 else values)
+        if not np.all(self.scale) or min(self.height, self.width) < 1:
+            raise InputError("scale must not be 0, and height and width must be positive")
+
     def apply(self, crops: Any) -> Any:
-        pixels = (crops.astype("float32") - self.offset) / self.scale
-        return pixels[..., ::-1] if self.colours == "BGR" else pixels
+        """uint8 RGB `[..., 3]`, in NumPy or JAX, to the network's float32 input."""
+        ordered = crops[..., ::-1] if self.colours == "BGR" else crops
+        offset, scale = (np.array(each, np.float32) for each in (self.offset, self.scale))
+        return (ordered.astype("float32") - offset) / scale
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields as JSON gives them back, so that a stored copy compares equal."""
+        return json.loads(json.dumps(asdict(self)))
 
 
 PRESETS = {
@@ -33,6 +54,8 @@ PRESETS = {
     "adaface": Preprocessing("BGR", 127.5, 127.5),
     "cvlface": Preprocessing("RGB", 127.5, 127.5),
     "sphereface": Preprocessing("BGR", 127.5, 128.0, width=96),
+    # Oxford's MatConvNet and PyTorch releases. Its Caffe and Torch ones take BGR.
+    "vggface": Preprocessing("RGB", (129.1863, 104.7624, 93.594), 1.0, 224, 224),
 }
 
 
