@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from marn_jax.embedders.preprocessing import PRESETS, Preprocessing, preset_name
 from marn_jax.embedders.published import SFACE
 from marn_jax.errors import InputError
 from marn_jax.files import file_sha256, fingerprint
-from marn_jax.hub import download
+from marn_jax.hub import download, download_beside
 from marn_jax.kernels.batches import BatchedNetwork
 from marn_jax.kernels.convolution import resolve_precision
 from marn_jax.prefetch import blocks_ahead
@@ -23,7 +23,6 @@ from marn_jax.seen import Seen
 
 if TYPE_CHECKING:
     from marn_jax.embedders.backbone import Backbone
-    from marn_jax.embedders.onnx_graph import Graph
 
 Forward = Callable[[Any, jax.Array], tuple[jax.Array, Moments]]  # Of weights and scaled pixels.
 
@@ -115,15 +114,7 @@ def load_embedder(
             raise InputError(f"sface brings its own preprocessing; drop the preset {preset!r}")
         return _sface(path, tuple((identity | {"name": "sface"}).items()))
     if path.suffix.lower() == ".onnx":
-        preprocessing = preset_named(preset, path)
-        graph = _graph(
-            path, preprocessing, precision
-        )  # Now, so that a bad file is refused at once.
-        if graph.scales_pixels():
-            preprocessing = replace(preprocessing, offset=0.0, scale=1.0)
-        if graph.external_files:
-            identity["external"] = fingerprint(list(map(file_sha256, graph.external_files)))
-        return Embedder(lambda: (graph.forward, graph.weights), preprocessing, identity)
+        return _onnx_embedder(str(model), path, preset_named(preset, path), identity)
     backbone = load_backbone(path, preset)
     return Embedder.of_backbone(
         backbone, identity | ({"name": backbone.network} if path.is_dir() else {})
@@ -164,7 +155,9 @@ def _sface(path: Path, identity: tuple[tuple[str, Any], ...]) -> Embedder:
     """One for a process: telling people apart needs it too, and each copy is traced anew."""
 
     def build() -> tuple[Forward, Any]:
-        graph = _graph(path, PRESETS["sface"], dict(identity)["precision"])
+        from marn_jax.embedders.onnx_graph import import_graph
+
+        graph = import_graph(path, dict(identity)["precision"])
         return graph.forward, graph.weights
 
     return Embedder(build, PRESETS["sface"], dict(identity))
@@ -186,13 +179,20 @@ def _locate(model: str | Path) -> Path:
     return path
 
 
-def _graph(path: Path, preprocessing: Preprocessing, precision: str) -> "Graph":
+def _onnx_embedder(
+    model: str, path: Path, preprocessing: Preprocessing, identity: dict[str, Any]
+) -> Embedder:
+    """The graph is imported now, so that a bad file is refused at once."""
     from marn_jax.embedders.onnx_graph import import_graph
 
-    graph, size = import_graph(path, precision), (preprocessing.height, preprocessing.width)
-    if all(graph.input_size) and graph.input_size != size:
-        raise InputError(
-            f"{path} takes crops of {graph.input_size}, but its preset gives {size}; "
-            "choose the preset that the weights were trained with"
-        )
-    return graph
+    fetch = partial(download_beside, model) if model.startswith("hf://") else None
+    graph = import_graph(path, identity["precision"], fetch)
+    size = (preprocessing.height, preprocessing.width)
+    graph.require_runs(size)
+    if graph.scales_pixels(size):
+        preprocessing = replace(preprocessing, offset=0.0, scale=1.0)
+    if graph.external_files:
+        identity = identity | {
+            "external": fingerprint(list(map(file_sha256, graph.external_files)))
+        }
+    return Embedder(lambda: (graph.forward, graph.weights), preprocessing, identity)

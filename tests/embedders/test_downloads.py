@@ -8,22 +8,27 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub.constants
 import numpy as np
+import onnx
 import pytest
+from onnx.helper import make_node
 
-from marn_jax import InputError, load_aggregator
+from marn_jax import InputError, load_aggregator, load_embedder
 from marn_jax.aggregators.saved import BUNDLED
 from marn_jax.datasets import lfw_photographs
 from marn_jax.embedders.published import PublishedFile
+from tests.support import onnx_model
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves `files` by their last name, and stands in for the hub."""
+    """Serves `files` by their revision and path, or last name, and stands in for the hub."""
     files = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            content = files.get(self.path.rpartition("/")[2].partition("?")[0])
+            path = self.path.partition("?")[0]
+            in_repository = path.partition("/resolve/")[2]  # A revision, then the file's path.
+            content = files.get(in_repository, files.get(path.rpartition("/")[2]))
             self.send_response(404 if content is None else 200)
             for header in {
                 "ETag": hashlib.sha256(content or b"").hexdigest(),
@@ -41,7 +46,7 @@ def server(tmp_path, monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://127.0.0.1:{listener.server_port}"
         for name, value in {
             "HF_HUB_OFFLINE": False,
@@ -84,6 +89,60 @@ def test_an_exported_aggregator_loads_from_the_hub(server):
     np.testing.assert_array_equal(
         *(load_aggregator(each).aggregate(clips) for each in ("hf://owner/model", "sface"))
     )
+
+
+WEIGHTS = np.random.default_rng(0).normal(size=(2, 3, 3)).astype(np.float32)
+
+
+def split_model(folder, places=("data/first.bin", "second.bin")):
+    """A crop's mean colour times two matrices, each in a file: an initializer and a Constant."""
+    nodes = [
+        make_node("ReduceMean", ["x"], ["colour"], axes=[2, 3], keepdims=0),
+        make_node("Constant", [], ["second"], value=onnx.numpy_helper.from_array(WEIGHTS[1])),
+        make_node("MatMul", ["colour", "first"], ["hidden"]),
+        make_node("MatMul", ["hidden", "second"], ["y"]),
+    ]
+    (folder / "data").mkdir(parents=True)
+    path = onnx_model(folder / "model.onnx", nodes, {"first": WEIGHTS[0]}, opset=13)
+    model = onnx.load(path)
+    tensors = model.graph.initializer[0], model.graph.node[1].attribute[0].t
+    for tensor, place in zip(tensors, places, strict=True):
+        (folder / place).write_bytes(bytes(8) + tensor.raw_data + bytes(4))
+        onnx.external_data_helper.set_external_data(tensor, place, 8, len(tensor.raw_data))
+        tensor.ClearField("raw_data")
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def test_external_data_comes_from_the_models_own_commit(server, tmp_path):
+    path, address = split_model(tmp_path / "own"), "hf://owner/model/onnx/model.onnx"
+    files = server[1]
+    files["main/onnx/model.onnx"] = path.read_bytes()
+    with pytest.raises(InputError, match=r"could not download onnx/data/first\.bin"):
+        load_embedder(address, "sface")
+    for place in ("data/first.bin", "second.bin"):
+        files[f"{'0' * 40}/onnx/{place}"] = (path.parent / place).read_bytes()
+    embedder = load_embedder(address, "sface", "float32")
+    assert next((tmp_path / "hub").rglob("first.bin")).is_symlink()
+    crops = np.full((1, 112, 112, 3), [10, 20, 40], np.uint8)
+    expected = crops[:, 0, 0] @ WEIGHTS[0] @ WEIGHTS[1]
+    np.testing.assert_allclose(embedder.embed(crops), expected, rtol=1e-4)
+    files.clear()
+    for again in (address, path):
+        assert load_embedder(again, "sface", "float32").identity == embedder.identity
+
+
+def test_external_data_that_is_missing_short_or_elsewhere_is_named(tmp_path):
+    path = split_model(tmp_path / "own")
+    (path.parent / "second.bin").write_bytes(bytes(20))
+    with pytest.raises(InputError, match=r"second\.bin \(it is cut short"):
+        load_embedder(path, "sface")
+    (path.parent / "data/first.bin").unlink()
+    with pytest.raises(InputError, match=r"model\.onnx .*data/first\.bin, which is missing"):
+        load_embedder(path, "sface")
+    for i, place in enumerate(("data/../../up.bin", str(tmp_path / "absolute.bin"))):
+        with pytest.raises(InputError, match="outside its own folder"):
+            load_embedder(split_model(tmp_path / str(i), (place, "second.bin")), "sface")
 
 
 def test_lfw_is_fetched_checked_and_unpacked(server, monkeypatch):

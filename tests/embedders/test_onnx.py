@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import onnxruntime
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_empty_tensor_value_info, make_graph, make_node
 
 from benchmarks.peers import onnx_runtime
 from marn_jax import InputError, load_embedder
@@ -22,6 +22,10 @@ def floats(*shape):
 
 def step(operator, *inputs, to="y", **attributes):
     return make_node(operator, list(inputs), [to], **attributes)
+
+
+def branch(node):
+    return make_graph([node], "branch", [], [make_empty_tensor_value_info(node.output[0])])
 
 
 NORM = {"g": floats(6), "b": floats(6), "m": floats(6), "v": floats(6) ** 2 + 0.5}
@@ -103,6 +107,30 @@ CASES = {
             "axis": np.array([2]),
         },
     ),
+    "channel attention in one dimension": (
+        [
+            step("ReduceMax", "x", "plane", to="a", keepdims=0),
+            step("Unsqueeze", "a", "one", to="b"),
+            step("Conv", "b", "w", to="c", pads=[1, 1]),
+            step("Reshape", "c", "column", to="d"),
+            step("Mul", "d", "x"),
+        ],
+        {"plane": [2, 3], "one": [1], "w": floats(1, 1, 3), "column": [1, 3, 1, 1]},
+    ),
+    "a branch on a size": (
+        [
+            step("Size", "x", to="n"),
+            step("Equal", "n", "one", to="c"),
+            step(
+                "If",
+                "c",
+                then_branch=branch(step("Neg", "x", to="t")),
+                else_branch=branch(step("Conv", "x", "w", to="e")),
+            ),
+        ],
+        {"one": np.array(1), "w": floats(3, 3, 1, 1)},
+    ),
+    "computed kernel": ([step("Conv", "x", "x", pads=[1] * 4)], {}),
     "computed shape": (
         [
             step("Shape", "x", to="s"),
@@ -125,10 +153,36 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", list(CASES))
+# ONNX's own test cases cover only each operator's newest form.
+OLD_CASES = {
+    "opset 7": (
+        [
+            step("Slice", "x", to="a", starts=[1, -20], ends=[-1, 2**63 - 1], axes=[2, 3]),
+            step("Upsample", "a", to="b", scales=[1.0, 1.0, 1.5, 2.0], mode="linear"),
+            step("Pad", "b", to="c", pads=[0, 0, 1, 0, 0, 0, 0, 2], value=0.5),
+            step("Softmax", "c", to="d", axis=2),
+            step("ReduceSum", "d", to="total"),
+            make_node("Split", ["d"], ["e", "unused"], axis=1, split=[2, 1]),
+            step("Mul", "e", "total"),
+        ],
+        {},
+    ),
+    "opset 10": (
+        [
+            step("Resize", "x", "s", to="a"),
+            step("Resize", "a", "s", to="b", mode="linear"),
+            step("Softmax", "b"),
+        ],
+        {"s": np.array([1, 1, 0.7, 2.5], np.float32)},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", [*CASES, *OLD_CASES])
 def test_operators_match_onnx_runtime(case, tmp_path):
+    opset = int(case.split()[1]) if case in OLD_CASES else 18
     path, images = (
-        onnx_model(tmp_path / "m.onnx", *CASES[case], shape=(1, 3, 10, 9)),
+        onnx_model(tmp_path / "m.onnx", *(CASES | OLD_CASES)[case], (1, 3, 10, 9), opset),
         floats(3, 10, 9, 3),
     )
     session, graph = onnxruntime.InferenceSession(path), import_graph(path, "float32")
@@ -139,17 +193,73 @@ def test_operators_match_onnx_runtime(case, tmp_path):
 
 
 def test_bad_models_are_named(tmp_path):
-    odd = onnx_model(tmp_path / "odd.onnx", [step("Erf", "x", to="t"), step("Softplus", "t")], {})
+    odd = onnx_model(
+        tmp_path / "odd.onnx",
+        [step("Det", "x", to="t"), step("Gelu", "t", domain="com.microsoft")],
+        {},
+    )
     plain = onnx_model(tmp_path / "plain.onnx", [step("Flatten", "x")], {})
     (tmp_path / "cut.onnx").write_bytes(plain.read_bytes()[:30])
     for path, preset, message in (
-        (odd, "insightface", "odd.onnx uses ONNX operators that are not supported: Erf, Softplus"),
+        (odd, "insightface", "odd.onnx: .* not supported: Det, com.microsoft.Gelu"),
         (tmp_path / "cut.onnx", "insightface", "cut.onnx is not a readable"),
         (plain, None, "needs a preset"),
         (plain, "sphereface", "takes crops of"),
     ):
         with pytest.raises(InputError, match=message):
             load_embedder(path, preset)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape", "message"),
+    [
+        (
+            [step("Resize", "x", "", "s", mode="linear", antialias=1)],
+            (1, 3, "h", "w"),
+            "Resize is not supported with antialias",
+        ),
+        ([step("MatMul", "x", "s")], (1, 3, "h", "w"), "MatMul cannot compute 'y'"),
+        ([step("Add", "x", "absent")], (1, 3, 112, 112), "Add reads 'absent'"),
+        ([step("Shape", "x")], (1, 3, 112, 112), "does not depend on the image"),
+        ([step("Relu", "x")], (1, 112, 112, 1), "must take one input"),
+        ([step("Flatten", "x", axis=0)], (2, 3, 112, 112), "a row for each of its 2 images"),
+    ],
+)
+def test_what_cannot_run_is_refused_at_loading(nodes, shape, message, tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"s": np.float32([1, 1, 0.5, 0.5])}, shape)
+    with pytest.raises(InputError, match=rf"m\.onnx: .*{message}"):
+        load_embedder(path, "insightface")
+
+
+@pytest.mark.parametrize(("batch", "rows"), [(2, [2, -1]), (1, [-1])])
+def test_a_fixed_or_squeezed_batch_gives_a_row_for_each_image(batch, rows, tmp_path):
+    nodes, images = [step("Reshape", "x", "rows")], floats(3, 4, 4, 3)
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"rows": rows}, (batch, 3, 4, 4))
+    found, _ = jax.jit(import_graph(path, "float32").forward)({}, images)
+    np.testing.assert_array_equal(found, images.transpose(0, 3, 1, 2).reshape(3, -1))
+
+
+def test_a_channels_last_graph_equals_its_twin(reported):
+    crops = RNG.integers(0, 256, (2, 112, 112, 3), np.uint8)
+    own, plain = (
+        load_embedder(reported / name, "insightface", "float32").embed(crops)
+        for name in ("channels_last.onnx", "channels_last.plain.onnx")
+    )
+    np.testing.assert_array_equal(own, plain)
+
+
+@pytest.mark.parametrize("shape", [("n", 112, 112, 3), (-1, "h", "w", 3), ("n", "h", "w", "c")])
+@pytest.mark.parametrize(("means", "scale"), [([104, 117, 123], 1), ([0.4, 0.5, 0.6], 127.5)])
+def test_channels_last_is_told_with_open_sizes_and_own_scaling(shape, means, scale, tmp_path):
+    nodes = [
+        step("Gather", "x", "bgr", to="a", axis=3),
+        step("Sub", "a", "means", to="b"),
+        step("Transpose", "b", to="c", perm=[0, 3, 1, 2]),
+        step("Conv", "c", "w"),
+    ]
+    weights = {"bgr": [2, 1, 0], "means": np.float32(means), "w": floats(2, 3, 1, 1)}
+    embedder = load_embedder(onnx_model(tmp_path / "m.onnx", nodes, weights, shape), "insightface")
+    assert embedder.identity["preprocessing"]["scale"] == scale
 
 
 def test_presets_flipping_and_any_number_of_crops(tmp_path):
