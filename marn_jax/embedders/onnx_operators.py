@@ -92,6 +92,8 @@ def _compute(
         result = OPERATORS[node.operator](node, *tensors)
         return [library(x).asarray(x) for x in (result if isinstance(result, tuple) else [result])]
 
+    if node.operator in _ANY_LAYOUT and library(*(x.array for x in given)) is not np:
+        node.require(not any(map(_needs_64_bits, given)), "integers beyond 32 bits")
     any_turned = any(value.turned for value in given)
     if node.operator in SPATIAL:
         [result] = call(given[0].channels_last(), *(x and x.as_onnx() for x in inputs[1:]))
@@ -107,6 +109,14 @@ def _compute(
         # XLA cancels the two turns, and what follows stays channels-last.
         return [x.transpose(_TO_LAST) if x.ndim == 4 else x for x in results], True
     return results, False
+
+
+def _needs_64_bits(value: Value) -> bool:
+    """JAX would wrap such a constant around without a word."""
+    x = value.array
+    if isinstance(x, jax.Array) or x.dtype not in (np.int64, np.uint64):
+        return False
+    return bool((x != x.astype(jax.dtypes.canonicalize_dtype(x.dtype))).any())
 
 
 def _only_relabels(transpose: Node, x: Value) -> bool:

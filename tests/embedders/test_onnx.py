@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_empty_tensor_value_info, make_graph, make_node
 
 from benchmarks.peers import onnx_runtime
@@ -219,6 +220,11 @@ def test_bad_models_are_named(tmp_path):
             "Resize is not supported with antialias",
         ),
         ([step("MatMul", "x", "s")], (1, 3, "h", "w"), "MatMul cannot compute 'y'"),
+        (
+            [make_node("Cast", ["x"], ["i"], to=TensorProto.INT64), step("Mod", "i", "big")],
+            (1, 3, 112, 112),
+            "Mod is not supported with integers beyond 32 bits",
+        ),
         ([step("Add", "x", "absent")], (1, 3, 112, 112), "Add reads 'absent'"),
         ([step("Shape", "x")], (1, 3, 112, 112), "does not depend on the image"),
         ([step("Relu", "x")], (1, 112, 112, 1), "must take one input"),
@@ -226,7 +232,8 @@ def test_bad_models_are_named(tmp_path):
     ],
 )
 def test_what_cannot_run_is_refused_at_loading(nodes, shape, message, tmp_path):
-    path = onnx_model(tmp_path / "m.onnx", nodes, {"s": np.float32([1, 1, 0.5, 0.5])}, shape)
+    constants = {"s": np.float32([1, 1, 0.5, 0.5]), "big": np.int64(2**40)}
+    path = onnx_model(tmp_path / "m.onnx", nodes, constants, shape)
     with pytest.raises(InputError, match=rf"m\.onnx: .*{message}"):
         load_embedder(path, "insightface")
 
