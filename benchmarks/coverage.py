@@ -107,7 +107,7 @@ def truths(samples: list[Outcome]) -> Iterator[tuple[str, float]]:
             scores = np.concatenate([np.repeat(top.scores, top.multiplicities) for top in tops])
             threshold = np.sort(scores)[-int(FARS[metric] * sum(top.total for top in tops)) - 1]
             genuine = [
-                o.genuine[o.shares["tar@1%"][1] > 0] for o in samples if o.genuine is not None
+                o.genuine[o.verdicts["tar@1%"][1] > 0] for o in samples if o.genuine is not None
             ]
             yield metric, np.mean(np.concatenate(genuine) > threshold)
         elif metric in FPIRS:

@@ -14,14 +14,14 @@ from marn_jax.errors import InputError
 def tar_at_far(genuine: ArrayLike, impostor: ArrayLike, far: ArrayLike) -> Any:
     """The best true accept rate whose false accept rate is at most `far` (one rate, or several)."""
     genuine, impostor = _scores(genuine, "genuine").ravel(), _scores(impostor, "impostor").ravel()
-    return share_above(genuine, threshold_at(impostor, far))
+    return fraction_above(genuine, threshold_at(impostor, far))
 
 
 def roc(genuine: ArrayLike, impostor: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """False and true accept rates at every distinct threshold, from (0, 0) to (1, 1)."""
     genuine, impostor = _scores(genuine, "genuine").ravel(), _scores(impostor, "impostor").ravel()
     thresholds = np.append(np.unique(np.concatenate([genuine, impostor]))[::-1], -np.inf)
-    return share_above(impostor, thresholds), share_above(genuine, thresholds)
+    return fraction_above(impostor, thresholds), fraction_above(genuine, thresholds)
 
 
 def cmc(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLike) -> np.ndarray:
@@ -29,7 +29,7 @@ def cmc(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLik
     found = search(scores, probe_subjects, gallery_subjects)
     if not found.mated.any():
         raise InputError("no probe has a mate in the gallery; check the subjects")
-    return share_within(found.ranks[found.mated], np.arange(1, np.size(gallery_subjects) + 1))
+    return fraction_within(found.ranks[found.mated], np.arange(1, np.size(gallery_subjects) + 1))
 
 
 def tpir_at_fpir(
@@ -132,11 +132,11 @@ def keep_highest(scores: np.ndarray, count: int) -> np.ndarray:
     return scores if count >= len(scores) else np.partition(scores, -count)[-count:]
 
 
-def share_above(scores: np.ndarray, thresholds: ArrayLike) -> Any:
+def fraction_above(scores: np.ndarray, thresholds: ArrayLike) -> Any:
     return (len(scores) - np.searchsorted(np.sort(scores), thresholds, "right")) / len(scores)
 
 
-def share_within(ranks: np.ndarray, limits: np.ndarray) -> np.ndarray:
+def fraction_within(ranks: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(ranks), limits, "right") / len(ranks)
 
 

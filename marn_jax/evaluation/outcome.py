@@ -15,6 +15,7 @@ from marn_jax.files import atomic_write
 
 FPIRS = {"tpir@1%": 0.01, "tpir@10%": 0.1}
 RANKS = {"rank1": 1, "rank5": 5, "rank10": 10}
+_STORED_AS = {"verdicts": "shares"}  # Its name in release 0.1.0.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Outcome:
 
     subjects: np.ndarray  # [n]
     # metric -> [2, n]: whether the row was right, and how much it counts (0: not at all).
-    shares: dict[str, np.ndarray]
+    verdicts: dict[str, np.ndarray]
     # [2, parts, n]: a mated probe's score if it hit, and an unmated probe's best; else NaN.
     open_set: np.ndarray | None = None
     spare_alarms: int = 0  # See `Convention`.
@@ -45,7 +46,7 @@ class Outcome:
         return {name: value for name, value in values.items() if np.isfinite(value)}
 
     def value(self, metric: str, within: np.ndarray | float = 1.0) -> float:
-        """Over the rows `within`; NaN if none counts. Every group shares one threshold."""
+        """Over the rows `within`; NaN if none counts. Every group verdicts one threshold."""
         parts = [(right, counts * within) for right, counts in self.decisions[metric]]
         rates = [right @ counts / counts.sum() for right, counts in parts if counts.any()]
         return float(np.mean(rates)) if rates else np.nan
@@ -68,8 +69,8 @@ class Outcome:
 
     @cached_property
     def decisions(self) -> dict[str, list[np.ndarray]]:
-        """`shares`, and TPIR's likewise. A metric is the mean over its parts of the gallery."""
-        decisions = {name: [share] for name, share in self.shares.items()}
+        """`verdicts`, and TPIR's likewise. A metric is the mean over its parts of the gallery."""
+        decisions = {name: [verdict] for name, verdict in self.verdicts.items()}
         if self.open_set is None:
             return decisions
         for name, fpir in FPIRS.items():
@@ -84,8 +85,8 @@ def save_outcomes(path: Path, outcomes: dict[str, Outcome]) -> None:
     # Names may hold any character, so arrays are keyed by position.
     arrays: dict[str, np.ndarray] = {"protocols": np.array(list(outcomes))}
     for index, outcome in enumerate(outcomes.values()):
-        for name in Outcome.__dataclass_fields__:
-            value = getattr(outcome, name)
+        for attribute in Outcome.__dataclass_fields__:
+            name, value = _STORED_AS.get(attribute, attribute), getattr(outcome, attribute)
             value = vars(value) if isinstance(value, Impostors) else value
             if isinstance(value, dict):
                 arrays[f"{index}/{name}"] = np.array(list(value), str)
@@ -115,7 +116,7 @@ def _outcome(arrays: dict[str, np.ndarray], index: int) -> Outcome:
     counts = {name: int(count) for name, count in named("counts").items()}
     return Outcome(
         subjects,
-        named("shares"),
+        named(_STORED_AS["verdicts"]),
         arrays.get(f"{index}/open_set"),
         int(arrays[f"{index}/spare_alarms"]),
         named("columns"),

@@ -62,7 +62,7 @@ def resample(
 
 
 def _is_genuine(outcome: Outcome) -> np.ndarray:
-    return outcome.shares["tar@1%"][1] > 0
+    return outcome.verdicts["tar@1%"][1] > 0
 
 
 def _thresholds(

@@ -68,8 +68,8 @@ class Scorer:
                 self._frames_right(*each, classes)
                 for each in zip(templates, outcome.subjects, strict=True)
             ]
-            singles = np.array([rates, outcome.shares["frame_accuracy"][1]])
-            return replace(outcome, shares=outcome.shares | {"image_accuracy": singles})
+            singles = np.array([rates, outcome.verdicts["frame_accuracy"][1]])
+            return replace(outcome, verdicts=outcome.verdicts | {"image_accuracy": singles})
         return outcome
 
     def _frames_right(self, template: Template, subject: str, classes: list[str]) -> float:

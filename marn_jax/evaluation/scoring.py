@@ -61,10 +61,10 @@ def identify(
 
     if convention.ranks_within_parts:
         whole = whole._replace(ranks=np.min([part.ranks for part in parts], axis=0))
-    shares = {name: np.array([whole.ranks <= k, whole.mated], float) for name, k in RANKS.items()}
+    verdicts = {name: np.array([whole.ranks <= k, whole.mated], float) for name, k in RANKS.items()}
     rates, curves = _accept_rates(whole.mate_scores, whole.mated, impostors)
     limits = np.arange(1, min(len(gallery), 50) + 1)
-    curves["cmc"] = np.array([limits, metrics.share_within(whole.ranks[whole.mated], limits)])
+    curves["cmc"] = np.array([limits, metrics.fraction_within(whole.ranks[whole.mated], limits)])
     open_set = None
     if parts := [part for part in parts if part.mated.any() and not part.mated.all()]:
         hits = [np.where(part.mated, part.hit_scores, np.nan) for part in parts]
@@ -72,7 +72,7 @@ def identify(
         open_set = np.array([hits, alarms])
         fpirs = _RATES[_RATES * min(np.sum(~part.mated) for part in parts) >= 1]
         tpirs = [
-            metrics.share_above(
+            metrics.fraction_above(
                 p.hit_scores[p.mated],
                 metrics.threshold_at(p.best_other[~p.mated], fpirs, spare=convention.spare_alarms),
             )
@@ -82,7 +82,7 @@ def identify(
     return _outcome(
         media,
         probe_rows,
-        shares | rates,
+        verdicts | rates,
         open_set=open_set,
         spare_alarms=convention.spare_alarms,
         curves=curves,
@@ -153,18 +153,18 @@ def verify(
 
     # Without folds only genuine pairs need rows, and the others may be millions.
     kept = same if protocol.folds is None else slice(None)
-    shares, curves = _accept_rates(scores[kept], same[kept], impostors)
+    verdicts, curves = _accept_rates(scores[kept], same[kept], impostors)
     extras = {}
     if protocol.folds is not None:
         correct = metrics.held_out_decisions(scores, same, protocol.folds)
         _, folds, sizes = np.unique(protocol.folds, return_inverse=True, return_counts=True)
         spread = np.std(np.bincount(folds, correct) / sizes, ddof=1)
         extras = {"accuracy_fold_std": spread, "accuracy_fold_sem": spread / np.sqrt(len(sizes))}
-        shares = {"accuracy": np.array([correct, 1 / sizes[folds]])} | shares
+        verdicts = {"accuracy": np.array([correct, 1 / sizes[folds]])} | verdicts
     return _outcome(
         media,
         rows[pairs[kept, 0]],
-        shares,
+        verdicts,
         curves=curves,
         extras=extras,
         counts=counts | {"unreadable": int(np.sum(empty & used))},
@@ -212,13 +212,13 @@ def classify(
     rows = protocol.templates.first_media
     frames = np.add.reduceat(media.lengths[protocol.templates.media], protocol.templates.starts)
     right = (metrics.search(scores, media.subjects[rows], classes).ranks == 1) & (frames > 0)
-    shares = {
+    verdicts = {
         "shot_accuracy": np.array([right, np.ones(len(rows))]),
         "frame_accuracy": np.array([right, frames], float),
     }
     people = np.unique(media.subjects[rows])
     counts = _counts(people, frames == 0, np.zeros(len(classes), bool), 0, 0)
-    return _outcome(media, rows, shares, counts=counts)
+    return _outcome(media, rows, verdicts, counts=counts)
 
 
 def _is_empty(vectors: np.ndarray) -> np.ndarray:
@@ -259,13 +259,15 @@ def _accept_rates(
         if far >= 1e-3 or far * total >= 10  # Lower rates only where they can be measured.
     }
     return rates, {
-        "roc": np.array([fars, metrics.share_above(scores[genuine], thresholds[len(FARS) :])])
+        "roc": np.array([fars, metrics.fraction_above(scores[genuine], thresholds[len(FARS) :])])
     }
 
 
-def _outcome(media: Media, rows: np.ndarray, shares: dict[str, np.ndarray], **rest: Any) -> Outcome:
+def _outcome(
+    media: Media, rows: np.ndarray, verdicts: dict[str, np.ndarray], **rest: Any
+) -> Outcome:
     columns = {name: _in_one_case(values)[rows] for name, values in media.columns.items()}
-    return Outcome(media.subjects[rows], shares, columns=columns, **rest)
+    return Outcome(media.subjects[rows], verdicts, columns=columns, **rest)
 
 
 def _in_one_case(values: np.ndarray) -> np.ndarray:

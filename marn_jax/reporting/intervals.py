@@ -35,8 +35,8 @@ def rate_interval(value: float, whole: np.ndarray, frozen: np.ndarray, on: Evide
         return Estimate(value, 0.0, 1.0)
     variance, binomial = _variance(whole, on), value * (1 - value)
     # Satterthwaite: the threshold's share of the variance rests on its few errors.
-    share = np.clip(1 - frozen.var() / max(whole.var(), 1e-30), 0, 1)
-    doubt = (1 - share) ** 2 / _freedom(on) + share**2 / (on.errors + 1)
+    from_threshold = np.clip(1 - frozen.var() / max(whole.var(), 1e-30), 0, 1)
+    doubt = (1 - from_threshold) ** 2 / _freedom(on) + from_threshold**2 / (on.errors + 1)
     quantile = stdtrit(1 / max(doubt, 1 / _freedom(on)), 0.975)
     shown = quantile**2 * on.people * max(variance, binomial / on.trials)
     # Failures gather in a few people, whom a sample may lack. So the fewer it has, the more a

@@ -33,7 +33,7 @@ def validator(store: FeatureStore, closed_set: bool) -> Callable[[Recogniser], f
         scorer = Scorer(recogniser, store)
         outcomes = [scorer.score(protocol) for protocol in protocols]
         return float(
-            np.mean([o.value(name) for o in outcomes for name in _METRICS if name in o.shares])
+            np.mean([o.value(name) for o in outcomes for name in _METRICS if name in o.verdicts])
         )
 
     return validate

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics import roc_curve, top_k_accuracy_score
 
 from marn_jax import InputError, metrics
-from marn_jax.evaluation.metrics import search, share_above
+from marn_jax.evaluation.metrics import search, fraction_above
 
 # Few distinct values, so that ties are everywhere.
 scores = st.lists(st.integers(0, 8), min_size=1, max_size=30)
@@ -98,7 +98,7 @@ def test_bob_measure_verification(bob):
     )
     labels, values = np.loadtxt(bob / "test-1.txt").T
     known = np.isfinite(values)
-    assert share_above(values[known & (labels < 0)], -0.008025286) == pytest.approx(27 / 479)
+    assert fraction_above(values[known & (labels < 0)], -0.008025286) == pytest.approx(27 / 479)
 
 
 def test_bob_measure_identification(bob):
@@ -115,8 +115,8 @@ def test_bob_measure_identification(bob):
             for p, m in zip(cases[name], mated, strict=True)
         ]
         found = search(table, np.where(mated, 0, 5), [0, 1])
-        assert share_above(found.hit_scores[mated], 0.5) == pytest.approx(tpir)
-        assert share_above(found.best_other[~mated], 0.5) == pytest.approx(fpir)
+        assert fraction_above(found.hit_scores[mated], 0.5) == pytest.approx(tpir)
+        assert fraction_above(found.best_other[~mated], 0.5) == pytest.approx(fpir)
 
 
 @pytest.mark.parametrize(

@@ -101,13 +101,14 @@ def test_an_empty_probe_stays_and_misses_even_when_all_else_is_negative():
 
 def test_templates_of_one_source_are_never_compared():
     sources = NAMES.copy()
-    sources[PEOPLE] = sources[1]  # The first probe shares its video with the second person.
+    sources[PEOPLE] = sources[1]  # The first probe verdicts its video with the second person.
     probes = np.eye(PEOPLE)[SUBJECTS[PEOPLE:]]
     probes[0, 1] = 5
     for apart in (False, True):
         protocol, media = replace(SEARCH, sources_apart=apart), replace(MEDIA, sources=sources)
         assert (
-            scoring.identify(protocol, media, probes, np.eye(PEOPLE)).shares["rank1"][0, 0] == apart
+            scoring.identify(protocol, media, probes, np.eye(PEOPLE)).verdicts["rank1"][0, 0]
+            == apart
         )
 
 

@@ -11,9 +11,9 @@ from tests.support import as_arrays, marn, save_npz
 def outcome(right):
     """Each subject has five probes, which all go the same way."""
     subjects = np.repeat(np.arange(len(right)), 5)
-    shares = {"rank1": np.array([right[subjects], np.ones(len(subjects))])}
+    verdicts = {"rank1": np.array([right[subjects], np.ones(len(subjects))])}
     columns = {"half": np.where(subjects < 100, "low", "high")}
-    return Outcome(subjects.astype(str), shares, columns=columns, counts={"gallery": len(right)})
+    return Outcome(subjects.astype(str), verdicts, columns=columns, counts={"gallery": len(right)})
 
 
 def test_intervals_resample_subjects_in_pairs_as_scipy_does():
