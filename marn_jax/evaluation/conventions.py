@@ -13,10 +13,11 @@ class Convention:
     def described(self) -> dict[str, str]:
         best = "the best true rate whose false rate is at most the target"
         return {
-            "score": "cosine",
+            "score": "cosine, unless the method defines its own",
             "ties": "count as misses",
             "empty templates": "stay in the denominator as misses",
             "TAR": best,
+            "EER": "where the ROC, drawn with straight lines, has FAR equal to FRR",
             "TPIR": "above the floor(n x FPIR)-th highest unmated score"
             if self.spare_alarms
             else best,

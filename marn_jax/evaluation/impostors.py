@@ -1,6 +1,7 @@
 """The impostor scores that can set a threshold, each with its two people, kept for intervals."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,31 @@ class Impostors:
         totals = np.maximum(self.total + moves @ self.pairs, 0)
         tolerated = np.sum(raised <= far * totals[:, None], axis=1)
         return self.scores[np.minimum(tolerated, len(first) - 1)]
+
+    def rates(self, cuts: np.ndarray, far: float, weights: np.ndarray) -> np.ndarray:
+        """The FAR of accepting from each of falling `cuts` up, `[R, cuts]`, best near `far`."""
+        moves = (weights - 1) * self._shrinkage(far, np.cumsum(self.multiplicities))
+        first, second = (
+            accepted_by_person(self.scores, self.multiplicities, side, len(self.pairs), cuts)
+            for side in self.people
+        )
+        accepted = np.cumsum(first.sum(axis=0) + moves @ (first + second), axis=1)
+        return np.clip(accepted / np.maximum(self.total + moves @ self.pairs, 1)[:, None], 0, 1)
+
+    def extended(self, scores: np.ndarray, people: np.ndarray, far: float) -> "Impostors":
+        """Down to well past `far`, with a uniform sample of all impostors for the lower ones."""
+        upper = self.scores > self.scores[-1]
+        lower = np.flatnonzero(scores <= self.scores[-1])
+        lower = lower[np.argsort(-scores[lower], kind="stable")]
+        each = (self.total - self.multiplicities[upper].sum()) / max(len(lower), 1)
+        multiplicities = np.append(self.multiplicities[upper], np.full(len(lower), each))
+        kept = np.searchsorted(np.cumsum(multiplicities), 4 * far * self.total + 32) + 1
+        return Impostors(
+            np.append(self.scores[upper], scores[lower])[:kept],
+            multiplicities[:kept],
+            np.hstack([self.people[:, upper], people[:, lower]])[:, :kept],
+            self.pairs,
+        )
 
     def _shrinkage(self, far: float, ranks: np.ndarray) -> float:
         accepted = ranks <= max(allowed_errors(far, self.total), 8, ranks[0])
@@ -123,6 +149,16 @@ class ImpostorCollector:
             best = np.argpartition(scores, -self._kept)[-self._kept :]
             self._scores, self._people = [scores[best]], [people[:, best]]
             self._floor = scores[best].min()
+
+
+def accepted_by_person(
+    scores: np.ndarray, counts: np.ndarray, owners: np.ndarray, people: int, cuts: np.ndarray
+) -> Any:
+    """Sparse `[people, cuts]`: the `counts` of each person's scores that each cut first accepts."""
+    from scipy.sparse import csr_array  # Training has no use for it.
+
+    places = np.searchsorted(-cuts, -scores)
+    return csr_array((counts, (owners, places)), (people, len(cuts) + 1), float)[:, :-1]
 
 
 def _reach(far: float, total: int) -> float:

@@ -24,6 +24,16 @@ def roc(genuine: ArrayLike, impostor: ArrayLike) -> tuple[np.ndarray, np.ndarray
     return fraction_above(impostor, thresholds), fraction_above(genuine, thresholds)
 
 
+def eer(genuine: ArrayLike, impostor: ArrayLike) -> float:
+    """The equal error rate: where the ROC's points, joined by straight lines, have FAR = FRR.
+
+    If too many genuine scores are minus infinity for the two rates to meet, it is their fraction.
+    """
+    counter = ErrorCounter(_scores(genuine, "genuine").ravel())
+    counter.add(_scores(impostor, "impostor").ravel())
+    return counter.eer()
+
+
 def cmc(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLike) -> np.ndarray:
     """The share of mated probes found within rank 1, 2, ... of `[probes, gallery]` scores."""
     found = search(scores, probe_subjects, gallery_subjects)
@@ -75,6 +85,44 @@ def held_out_decisions(scores: np.ndarray, same: np.ndarray, folds: np.ndarray) 
         rejected = (scores[held] < threshold) | np.isneginf(scores[held])
         correct[held] = np.where(same[held], scores[held] > threshold, rejected)
     return correct
+
+
+class ErrorCounter:
+    """The exact EER of impostor scores that come in blocks, none of which is kept.
+
+    The ROC turns only at genuine scores, so it is enough to count the impostors that pass each.
+    """
+
+    def __init__(self, genuine: np.ndarray):
+        # Minus infinity is always a level, whose accepts are those of the lowest threshold.
+        self._levels = np.unique(np.append(genuine, genuine.dtype.type(-np.inf)))
+        self._rejected = self._below(genuine) / len(genuine)
+        self._impostors_below, self._impostors = np.zeros(2 * len(self._levels), np.int64), 0
+
+    def add(self, impostor: np.ndarray) -> None:
+        self._impostors_below += self._below(impostor)
+        self._impostors += len(impostor)
+
+    def eer(self) -> float:
+        far = (self._impostors - self._impostors_below) / self._impostors
+        return float(equal_error(far[:0:-1], self._rejected[:0:-1]))
+
+    def _below(self, scores: np.ndarray) -> np.ndarray:
+        """How many lie under the first level, how many at most at it, and so on."""
+        ordered = np.sort(scores)
+        sides = [ordered.searchsorted(self._levels), ordered.searchsorted(self._levels, "right")]
+        return np.stack(sides, axis=1).ravel()
+
+
+def equal_error(far: np.ndarray, frr: np.ndarray) -> np.ndarray:
+    """Where `[..., points]` rates at falling thresholds first meet; else the last FRR."""
+    start = np.zeros((*far.shape[:-1], 1))  # Accepting nothing.
+    far, frr = np.concatenate([start, far], -1), np.concatenate([start + 1, frr], -1)
+    met = far >= frr
+    around = np.clip(met.argmax(-1), 1, met.shape[-1] - 1)[..., None] + np.array([-1, 0])
+    gaps, rates = (np.take_along_axis(each, around, -1) for each in (np.abs(frr - far), frr))
+    between = np.vecdot(rates, gaps[..., ::-1]) / gaps.sum(-1)
+    return np.where(met.any(-1), between, frr[..., -1])
 
 
 class Search(NamedTuple):

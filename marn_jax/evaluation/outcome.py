@@ -19,6 +19,18 @@ _STORED_AS = {"verdicts": "shares"}  # Its name in release 0.1.0.
 
 
 @dataclass(frozen=True, eq=False)
+class WorstPairs:
+    """The highest impostor pairs, falling, and then the lowest genuine pairs, rising."""
+
+    scores: np.ndarray  # [k]
+    same: np.ndarray  # [k]
+    names: np.ndarray  # [2, k]
+    subjects: np.ndarray  # [2, k]
+    media: np.ndarray  # [2, k]: a row of the media table that shows each template.
+    faces: np.ndarray  # A JPEG of two rows of k crops; empty where there are no pictures.
+
+
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """One row for each of n probes or pairs."""
 
@@ -38,10 +50,25 @@ class Outcome:
     genuine: np.ndarray | None = None
     impostors: Impostors | None = None
     partners: np.ndarray | None = None  # [n]: of listed pairs, the second person, into `people`.
+    ranks: np.ndarray | None = None  # [n]: of each probe's mate.
+    roc_thresholds: np.ndarray | None = None  # [points]
+    # The rest is for reports only, and takes a second look at the scores: see `with_details`.
+    eer: float | None = None
+    eer_impostors: Impostors | None = None  # Down to past the EER's threshold.
+    # [3, bins + 1]: the edges, and the fractions of genuine and impostor scores from each on.
+    histogram: np.ndarray | None = None
+    worst: WorstPairs | None = None
+
+    @property
+    def is_genuine(self) -> np.ndarray:
+        """Marks the rows that are genuine pairs, or probes with a mate."""
+        return self.verdicts["tar@1%"][1] > 0
 
     def metrics(self) -> dict[str, float]:
         """The metrics that the data can support."""
         values = {name: self.value(name) for name in self.decisions if self.supports(name)}
+        if self.eer is not None:
+            values["eer"] = self.eer
         values |= {name: float(value) for name, value in self.extras.items()}
         return {name: value for name, value in values.items() if np.isfinite(value)}
 
@@ -87,7 +114,7 @@ def save_outcomes(path: Path, outcomes: dict[str, Outcome]) -> None:
     for index, outcome in enumerate(outcomes.values()):
         for attribute in Outcome.__dataclass_fields__:
             name, value = _STORED_AS.get(attribute, attribute), getattr(outcome, attribute)
-            value = vars(value) if isinstance(value, Impostors) else value
+            value = vars(value) if isinstance(value, Impostors | WorstPairs) else value
             if isinstance(value, dict):
                 arrays[f"{index}/{name}"] = np.array(list(value), str)
                 arrays |= {f"{index}/{name}/{i}": array for i, array in enumerate(value.values())}
@@ -127,6 +154,12 @@ def _outcome(arrays: dict[str, np.ndarray], index: int) -> Outcome:
         arrays.get(f"{index}/genuine"),
         Impostors(**impostors) if impostors else None,
         arrays.get(f"{index}/partners"),
+        arrays.get(f"{index}/ranks"),
+        arrays.get(f"{index}/roc_thresholds"),
+        float(arrays[f"{index}/eer"]) if f"{index}/eer" in arrays else None,
+        Impostors(**deeper) if (deeper := named("eer_impostors")) else None,
+        arrays.get(f"{index}/histogram"),
+        WorstPairs(**worst) if (worst := named("worst")) else None,
     )
 
 

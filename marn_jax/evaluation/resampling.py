@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marn_jax.evaluation.impostors import FARS
+from marn_jax.evaluation.impostors import FARS, Impostors, accepted_by_person
+from marn_jax.evaluation.metrics import equal_error
 from marn_jax.evaluation.outcome import FPIRS, Outcome
 
 _BOTH = 0.5**0.5  # A pair of two people moves with each by this much, which keeps its variance.
@@ -53,7 +54,7 @@ def resample(
                 if moving is None:
                     whole = frozen
                 elif metric == "accuracy":  # An impostor pair is right until it is accepted.
-                    same = _is_genuine(outcome)
+                    same = outcome.is_genuine
                     whole = total(counts * ~same) + accepted(counts * (2 * same - 1), *moving)
                 else:
                     whole = accepted(counts, *moving)
@@ -61,8 +62,30 @@ def resample(
         yield Resampled(*np.mean(rates, axis=0))
 
 
-def _is_genuine(outcome: Outcome) -> np.ndarray:
-    return outcome.verdicts["tar@1%"][1] > 0
+def resample_eer(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
+    """The EER under `[R, people]` weights, `[R]`."""
+    impostors = outcome.eer_impostors
+    assert impostors and outcome.genuine is not None and outcome.eer is not None
+    genuine = outcome.genuine[outcome.is_genuine]
+    owners = np.searchsorted(people_of(outcome), outcome.subjects[outcome.is_genuine])
+    cuts, people = _cuts_near_eer(genuine, impostors), weights.shape[1]
+    accepted = weights @ accepted_by_person(genuine, np.ones(len(genuine)), owners, people, cuts)
+    totals = weights @ np.bincount(owners, minlength=people)
+    frr = np.maximum(1 - np.cumsum(accepted, axis=1) / totals[:, None], 0)
+    return equal_error(impostors.rates(cuts, outcome.eer, weights), frr)
+
+
+def _cuts_near_eer(genuine: np.ndarray, impostors: Impostors) -> np.ndarray:
+    """A few hundred falling scores, ever closer together towards where FAR meets FRR."""
+    scores = np.concatenate([genuine, impostors.scores])
+    steps = np.append(
+        np.full(len(genuine), 1 / len(genuine)), impostors.multiplicities / impostors.total
+    )
+    order = np.argsort(-scores)
+    gaps, wanted = np.cumsum(steps[order]) - 1, np.geomspace(1e-7, 1, 150)  # FAR less FRR.
+    places = np.searchsorted(gaps, np.concatenate([-wanted, wanted]))
+    cuts = np.unique(scores[order[np.clip([places - 1, places], 0, len(order) - 1)]])[::-1]
+    return cuts[cuts > -np.inf]
 
 
 def _thresholds(
@@ -74,9 +97,7 @@ def _thresholds(
     if metric == "accuracy" and outcome.genuine is not None:
         # A fold's threshold comes from other pairs than its own, so here from another resample.
         order = np.argsort(outcome.genuine)
-        gains = np.roll(weights, 1, axis=0)[:, owners[order]] * (
-            1 - 2 * _is_genuine(outcome)[order]
-        )
+        gains = np.roll(weights, 1, axis=0)[:, owners[order]] * (1 - 2 * outcome.is_genuine[order])
         cuts = outcome.genuine[order]
         return [(outcome.genuine, cuts[np.cumsum(gains, axis=1).argmax(axis=1)])]
     if metric not in FPIRS or outcome.open_set is None:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from marn_jax.evaluation import metrics
+from marn_jax.evaluation.comparisons import Comparisons, of_classes, of_pairs, of_search
 from marn_jax.evaluation.conventions import Convention
 from marn_jax.evaluation.outcome import Outcome
 from marn_jax.evaluation.scoring import classify, identify, verify, verify_all
@@ -45,6 +46,7 @@ class Scorer:
     ):
         self._recogniser, self._store, self._convention = recogniser, store, convention
         self._pooled: dict[tuple[bytes, bool], np.ndarray] = {}
+        self._classified: dict[Templates, np.ndarray] = {}
 
     def score(self, protocol: protocols.Protocol, twin: "Scorer | None" = None) -> Outcome:
         """A `twin` has the same media at another quality: the gallery, or pairs' second sides."""
@@ -62,7 +64,7 @@ class Scorer:
             read_templates(self._store, protocol.templates),
             self._recogniser.about["classes"],
         )
-        outcome = classify(protocol, media, self._recogniser.class_scores(templates), classes)
+        outcome = classify(protocol, media, self._class_scores(protocol.templates), classes)
         if self._recogniser.votes:  # Each frame by itself too, as in Wildest Faces' Table 4.
             rates = [
                 self._frames_right(*each, classes)
@@ -71,6 +73,26 @@ class Scorer:
             singles = np.array([rates, outcome.verdicts["frame_accuracy"][1]])
             return replace(outcome, verdicts=outcome.verdicts | {"image_accuracy": singles})
         return outcome
+
+    def comparisons(
+        self, protocol: protocols.Protocol, twin: "Scorer | None" = None
+    ) -> Comparisons:
+        """The scores behind `score`'s outcome, by name. Nothing is pooled again."""
+        media, twin, score = self._store.media, twin or self, self._recogniser.score
+        if isinstance(protocol, Identification):
+            probes, gallery = self.vectors(protocol.probes), twin.vectors(protocol.gallery)
+            return of_search(protocol, media, probes, gallery, score)
+        if isinstance(protocol, Verification | AllPairs):
+            second = None if twin is self else twin.vectors(protocol.templates)
+            return of_pairs(protocol, media, self.vectors(protocol.templates), second, score)
+        scores = self._class_scores(protocol.templates)
+        return of_classes(protocol, media, scores, self._recogniser.about["classes"])
+
+    def _class_scores(self, templates: Templates) -> np.ndarray:
+        if templates not in self._classified:
+            read = read_templates(self._store, templates)
+            self._classified[templates] = self._recogniser.class_scores(read)
+        return self._classified[templates]
 
     def _frames_right(self, template: Template, subject: str, classes: list[str]) -> float:
         singles = [Template([frame[None]]) for part in template.parts for frame in part]

@@ -8,7 +8,7 @@ import numpy as np
 
 from marn_jax.evaluation.impostors import FARS
 from marn_jax.evaluation.outcome import Outcome
-from marn_jax.evaluation.resampling import people_of, resample
+from marn_jax.evaluation.resampling import people_of, resample, resample_eer
 from marn_jax.reporting.intervals import Estimate, Evidence, difference_interval, rate_interval
 
 MOST_GROUPS = 50  # A column with more distinct values is an identifier, not a grouping.
@@ -88,7 +88,7 @@ def _samples(
         }
         for metric in filter(outcome.supports, outcome.decisions)
     }
-    blocks, rng = defaultdict(list), np.random.default_rng(0)
+    blocks, eers, rng = defaultdict(list), [], np.random.default_rng(0)
     step = min(
         max(_WEIGHTS_AT_ONCE // max(len(everyone), len(outcome.subjects)), 1), _RESAMPLES_AT_ONCE
     )
@@ -98,6 +98,8 @@ def _samples(
             found = resample(outcome, metric, weights, [groups[group] for group in own])
             for group, block in zip(own, found, strict=True):
                 blocks[group, metric].append(block)
+        if outcome.eer is not None:
+            eers.append(resample_eer(outcome, weights))
     owners = np.searchsorted(people_of(outcome), outcome.subjects)
     for (group, metric), each in blocks.items():
         counts = np.sum(outcome.decisions[metric], axis=0)[1] * groups[group]
@@ -107,6 +109,12 @@ def _samples(
             resampled *= np.nan
         evidence = Evidence(*worth, outcome.allowed_errors(metric))
         yield group, metric, _Sample(values[metric][group], resampled, evidence)
+    if outcome.eer is not None:  # Of everyone only: a group's would need a threshold of its own.
+        # It is about the mean of two rates, each with its own trials.
+        trials = 4 / (1 / outcome.counts["genuine"] + 1 / outcome.counts["impostor"])
+        people = _effective_size(np.bincount(owners, outcome.is_genuine))
+        resampled = np.tile(np.concatenate(eers), (2, 1))
+        yield EVERYONE, "eer", _Sample(outcome.eer, resampled, Evidence(people, trials, np.inf))
 
 
 def _groups(outcome: Outcome) -> Iterator[tuple[Group, np.ndarray | float]]:

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics import roc_curve, top_k_accuracy_score
 
 from marn_jax import InputError, metrics
-from marn_jax.evaluation.metrics import search, fraction_above
+from marn_jax.evaluation.metrics import fraction_above, search
 
 # Few distinct values, so that ties are everywhere.
 scores = st.lists(st.integers(0, 8), min_size=1, max_size=30)
@@ -21,6 +21,24 @@ def test_roc_and_tar_match_scikit_learn(genuine, impostor, far):
     fars, tars, _ = roc_curve(labels, genuine + impostor, drop_intermediate=False)
     np.testing.assert_allclose(metrics.roc(genuine, impostor), [fars, tars])
     assert metrics.tar_at_far(genuine, impostor, far) == pytest.approx(tars[fars <= far].max())
+
+
+@given(scores, scores)
+def test_eer_is_where_scikit_learns_roc_has_equal_errors(genuine, impostor):
+    labels = [1] * len(genuine) + [0] * len(impostor)
+    fars, tars, _ = roc_curve(labels, genuine + impostor)
+    # FAR - FRR rises strictly along the curve, so FAR is a function of it.
+    assert metrics.eer(genuine, impostor) == pytest.approx(np.interp(0, fars + tars - 1, fars))
+
+
+@given(st.integers(0, 1000), st.integers(0, 20), st.integers(0, 30))
+def test_eer_never_accepts_a_comparison_that_was_not_made(seed, lost_genuine, lost_impostors):
+    rng = np.random.default_rng(seed)
+    genuine, impostor = rng.normal(-300, 50, 20), rng.normal(-350, 50, 30)
+    genuine[:lost_genuine] = impostor[:lost_impostors] = -np.inf
+    cuts = [-np.inf, *genuine, *impostor]
+    best = min(max(np.mean(impostor > cut), np.mean(genuine <= cut)) for cut in cuts)
+    assert metrics.eer(genuine, impostor) == pytest.approx(best)
 
 
 def test_a_rate_that_floating_point_rounds_down():

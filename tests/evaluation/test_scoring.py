@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from marn_jax import metrics
-from marn_jax.evaluation import scoring
+from marn_jax.evaluation import score_tables, scoring
 from marn_jax.evaluation.outcome import load_outcomes, save_outcomes
 from marn_jax.evaluation.resampling import resample
 from marn_jax.features.media import Media
@@ -55,7 +55,7 @@ def by_the_public_metrics(rows):
 
 @pytest.mark.parametrize("block", [1 << 22, 60])
 def test_identification_equals_the_public_metrics_in_blocks_of_any_size(block, monkeypatch):
-    monkeypatch.setattr(scoring, "_SCORES_PER_BLOCK", block)
+    monkeypatch.setattr(score_tables, "_SCORES_PER_BLOCK", block)
     found = scoring.identify(SEARCH, MEDIA, VECTORS[PEOPLE:], VECTORS[:PEOPLE]).metrics()
     expected = by_the_public_metrics(slice(None))
     assert {name: found[name] for name in expected} == pytest.approx(expected)
@@ -78,7 +78,7 @@ def test_weights_act_as_repeated_probes_and_survive_saving(tmp_path):
 
 
 def test_thinned_impostors_keep_their_people_and_their_threshold(monkeypatch):
-    monkeypatch.setattr(scoring, "_SCORES_PER_BLOCK", 1000)
+    monkeypatch.setattr(score_tables, "_SCORES_PER_BLOCK", 1000)
     monkeypatch.setattr("marn_jax.evaluation.impostors._SCORES_PER_OCTAVE", 64)
     found = scoring.verify_all(AllPairs(Templates.of(range(len(NAMES)), True)), MEDIA, VECTORS)
     table, kept = VECTORS @ VECTORS.T, found.impostors
@@ -114,7 +114,7 @@ def test_templates_of_one_source_are_never_compared():
 
 @pytest.mark.parametrize("table", [1 << 27, 1000])
 def test_pair_scores_are_dot_products(table, monkeypatch):
-    monkeypatch.setattr(scoring, "_SCORES_PER_TABLE", table)
+    monkeypatch.setattr(score_tables, "_SCORES_PER_TABLE", table)
     pairs, vectors = np.random.default_rng(2).integers(0, 150, (3000, 2)), VECTORS.copy()
     vectors[7] = 0
     expected = np.where((pairs == 7).any(axis=1), -np.inf, np.vecdot(*vectors[pairs.T]))
@@ -138,7 +138,7 @@ def test_frame_level_accuracy_weighs_shots_by_length():
 
 @pytest.mark.parametrize("has_twins", [False, True])
 def test_all_pairs_in_blocks_equal_the_listed_pairs(has_twins, monkeypatch):
-    monkeypatch.setattr(scoring, "_SCORES_PER_BLOCK", 1000)
+    monkeypatch.setattr(score_tables, "_SCORES_PER_BLOCK", 1000)
     rng, rows = np.random.default_rng(1), np.arange(len(NAMES))
     media = replace(MEDIA, sources=(rows % 150).astype(str))
     vectors, twins = unit(
