@@ -148,6 +148,7 @@ class EvaluateSettings:
     qualities: tuple[str, ...] = ()
     convention: Literal["strict", "ijbs", "insightface"] = "strict"
     robustness: bool = False
+    save_scores: bool = False  # Write every pair's score, even where there are millions.
 
     def __post_init__(self) -> None:
         choices = [f"{probes}_to_{gallery}" for probes in QUALITIES for gallery in QUALITIES]

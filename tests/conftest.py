@@ -41,6 +41,18 @@ def private_cache(tmp_path_factory):
         jax.config.update(f"jax_{name}", value)
 
 
+@pytest.fixture
+def figures():
+    """Ask for this to have reports draw their figures."""
+
+
+@pytest.fixture(autouse=True)
+def no_figures_unless_asked(request, monkeypatch):
+    """Drawing is most of a small report's time."""
+    if "figures" not in request.fixturenames:
+        monkeypatch.setattr("marn_jax.reporting.report.draw_figures", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real faces and published models; see docs/architecture.md."""

@@ -21,7 +21,7 @@ def blocks(page):
     )
 
 
-def test_the_tutorial(tmp_path, monkeypatch):
+def test_the_tutorial(tmp_path, monkeypatch, figures):
     monkeypatch.chdir(tmp_path)
     for language, code in blocks("docs/tutorial.md"):
         exec(code, {}) if language == "python" else main(shlex.split(code)[1:])

@@ -1,5 +1,6 @@
 """The last stages: scoring each saved method, and reporting."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from marn_jax.devices import is_leader, shared_folder, wait_for_hosts
 from marn_jax.embedders.embedder import embedder_key
 from marn_jax.errors import InputError
 from marn_jax.evaluation.conventions import CONVENTIONS
+from marn_jax.evaluation.details import with_details
+from marn_jax.evaluation.outcome import Outcome
 from marn_jax.evaluation.robustness import robustness_curves
 from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.protocols import Identification, digest
@@ -22,7 +25,10 @@ from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.methods import Method
 from marn_jax.pipeline.training import Stores
 from marn_jax.pipeline.unrecorded import is_unrecorded
-from marn_jax.reporting.results import Keys, Result, discard_report, write_results
+from marn_jax.reporting.names import method_name
+from marn_jax.reporting.results import Keys, Result, Rows, discard_report, write_results
+from marn_jax.reporting.score_files import discard_scores, has_scores, unwritten_note, write_scores
+from marn_jax.reporting.worst_pairs import packed_faces
 
 _COUNTS = (
     "subjects",
@@ -39,25 +45,34 @@ _COUNTS = (
 def evaluate(job: Job, audit: Audit, trials: dict[str, Trial], stores: Stores) -> None:
     scored = {data: stores[data] for t in trials.values() for data in (t.probes, t.gallery)}
     about, inputs = _about(job, audit, scored), _inputs_key(job, audit, trials, scored)
+    every_pair = job.experiment.evaluate.save_scores
     with shared_folder(job.workdir):
-        waiting = []
+        waiting, has_changed = [], False
         for method in job.methods:
             aggregator = load_aggregator(method.folder)
             keys = Keys(inputs, weights_key(aggregator), job.scoring_key(method))
-            if not Result.is_current(method.folder, keys):
+            stored = Result.current(method.folder, keys)
+            has_changed |= not stored
+            if not (stored and has_scores(method.folder, stored, every_pair)):
                 waiting.append((method, aggregator, keys))
         wait_for_hosts()
-        if waiting and is_leader():
-            discard_report(job.workdir / "report")
+        if has_changed and is_leader():
+            _discard_stale(job, inputs)
         for method, aggregator, keys in waiting:
-            result = _score(job, method, aggregator, trials, scored, keys, about)
+            result = _score(job, method, aggregator, audit, trials, scored, keys, about)
             if is_leader():
                 result.save(method.folder)
         if is_leader():
             write_results(job.workdir, load_results(job))
 
 
-def load_results(job: Job) -> dict[str, list[Result]]:
+def print_unwritten(job: Job) -> None:
+    """Says how to ask for any scores that were too many to write, as a report does."""
+    if is_leader() and (note := unwritten_note(own for [own] in load_results(job).values())):
+        print(note)
+
+
+def load_results(job: Job) -> Rows:
     """Refuses results that the config no longer describes."""
     job.require_same_config()
     rows = {method.name: [Result.load(method.folder)] for method in job.methods}
@@ -91,15 +106,28 @@ def draw_examples(job: Job, audit: Audit, stores: Stores) -> None:
     if isinstance(pictures, FeatureStore):
         return
     has_crops = pictures.is_prepared()
-    aggregators = {method.name: load_aggregator(method.folder) for method in job.methods}
+    aggregators = {method_name(m.name): load_aggregator(m.folder) for m in job.methods}
     for row in example_clips(test.usable, job.experiment.evaluate.split) if has_crops else ():
         frames, first = store.frames(row), int(store.media.offsets[row])
         weights = {
             name: each.attention(frames) for name, each in aggregators.items() if each.has_attention
         }
         clips.append(([pictures.read_crop(first + i) for i in shown_frames(len(frames))], weights))
-    if is_leader():
-        draw_attention(path, clips) if clips else path.unlink(missing_ok=True)
+    if clips and is_leader():
+        draw_attention(path, clips, also_pdf=True)
+    elif is_leader():
+        path.unlink(missing_ok=True)
+        path.with_suffix(".pdf").unlink(missing_ok=True)
+
+
+def _discard_stale(job: Job, inputs: str) -> None:
+    """The report, and the named scores of baselines that were dropped before the test changed."""
+    discard_report(job.workdir / "report")
+    for folder in set(job.workdir.glob("baselines/*")) - {method.folder for method in job.methods}:
+        with suppress(InputError):
+            if Result.load(folder).keys.inputs == inputs:
+                continue
+        discard_scores(folder)
 
 
 def _about(job: Job, audit: Audit, scored: Stores) -> dict[str, Any]:
@@ -124,13 +152,41 @@ def _inputs_key(job: Job, audit: Audit, trials: dict[str, Trial], scored: Stores
         datasets.append([content, columns, dataset.about, embedder_key(made_by), made_by["name"]])
     protocols = [[name, digest(t.protocol), t.left_out, t.copies] for name, t in trials.items()]
     settings = asdict(replace(job.experiment.evaluate, also=()))
+    del settings["save_scores"]  # It changes no result.
     return fingerprint([datasets, protocols, settings, job.experiment.embedder.precision])
+
+
+def _test_key(trial: Trial, audit: Audit) -> str:
+    """Of who and what is compared, whatever then crops, degrades or embeds them."""
+    media, protocol = audit.datasets[trial.probes].media, trial.protocol
+    if isinstance(protocol, Identification):
+        rows = np.concatenate([protocol.probes.media, protocol.gallery.media])
+    else:
+        rows = protocol.templates.media
+    _, first, sources = np.unique(media.source_ids[rows], return_index=True, return_inverse=True)
+    columns = (media.contents[rows], media.subjects[rows], first[sources])
+    return fingerprint([digest(protocol), *(column.tolist() for column in columns)])
+
+
+def _with_faces(outcome: Outcome, trial: Trial, audit: Audit, stores: Stores) -> Outcome:
+    """Adds the middle frame of each of the worst pairs' media, if the crops are in the cache."""
+    if not (outcome.worst and outcome.worst.scores.size):
+        return outcome
+    sides = []
+    for data, rows in zip((trial.probes, trial.gallery), outcome.worst.media, strict=True):
+        pictures, media = audit.datasets[data].source, stores[data].media
+        if isinstance(pictures, FeatureStore) or not pictures.is_prepared():
+            return outcome
+        frames = media.offsets[rows] + media.lengths[rows] // 2
+        sides.append([pictures.read_crop(frame) for frame in frames.tolist()])
+    return replace(outcome, worst=replace(outcome.worst, faces=packed_faces(sides)))
 
 
 def _score(
     job: Job,
     method: Method,
     aggregator: Aggregator,
+    audit: Audit,
     trials: dict[str, Trial],
     stores: Stores,
     keys: Keys,
@@ -139,11 +195,23 @@ def _score(
     settings = job.experiment.evaluate
     for store in stores.values():
         aggregator.require_suitable(store)
+    if is_leader():
+        if not Result.current(method.folder, keys):  # It must not vouch for the new scores.
+            Result.discard(method.folder)
+        discard_scores(method.folder)
     convention = CONVENTIONS[settings.convention]
     scorers = {data: Scorer(aggregator, store, convention) for data, store in stores.items()}
     outcomes, counts = {}, {}
+    files: dict[str, int] = {}
     for name, trial in trials.items():
-        outcomes[name] = scorers[trial.probes].score(trial.protocol, scorers[trial.gallery])
+        scorer, twin = scorers[trial.probes], scorers[trial.gallery]
+        outcome, comparisons = (
+            scorer.score(trial.protocol, twin),
+            scorer.comparisons(trial.protocol, twin),
+        )
+        outcomes[name] = _with_faces(with_details(outcome, comparisons), trial, audit, stores)
+        if is_leader():
+            files |= write_scores(method.folder, name, outcome, comparisons, settings.save_scores)
         found = outcomes[name].counts | {"left_out": trial.left_out, "copies": trial.copies}
         counts[name] = {count: found[count] for count in _COUNTS}
     first, robustness = next(iter(trials.values())), {}
@@ -171,4 +239,6 @@ def _score(
     recorded = ("dataset", "step", "validation", "fallback")
     training |= {name: aggregator.about[name] for name in recorded if name in aggregator.about}
     about = about | {"counts": counts, "notes": notes}
-    return Result(keys, about, training | {"collapsed": collapsed}, outcomes, robustness)
+    training |= {"collapsed": collapsed}
+    tests = {name: _test_key(trial, audit) for name, trial in trials.items()}
+    return Result(keys, about, training, outcomes, robustness, tests, files)

@@ -54,6 +54,7 @@ class Job:
     def scoring_key(self, method: Method) -> str:
         """The settings and code that its results depend on, beyond its weights."""
         evaluate = asdict(self.experiment.evaluate) | {"also": None}
+        del evaluate["save_scores"]  # It changes no result.
         sections = [asdict(replace(s, path="")) for s in (self.sections.own, *self.sections.also)]
         return fingerprint([evaluate, sections, method.code])
 

@@ -149,5 +149,5 @@ def _report(
             series = label_of(cell.variant, others) or own.model["name"]
             modes.setdefault(series, {})[int(cell.point["model.modes"])] = cell.label
     with exclusive(workdir):
-        write_results(workdir, rows)
+        write_results(workdir, rows, missing=missing)
         print(write_report(workdir / "report", rows, experiment.report, modes, missing))

@@ -45,28 +45,35 @@ def figure_path(given: str | Path) -> Path:
     return path
 
 
-def draw_attention(path: Path, clips: Sequence[Clip]) -> None:
+def draw_attention(path: Path, clips: Sequence[Clip], also_pdf: bool = False) -> None:
     """Under each frame stands the weight, in percent, of the stretch that it represents."""
-    from marn_jax.reporting.figures import new_figure  # `compare` rarely needs Matplotlib.
+    from marn_jax.reporting.figures import PAGE, new_figure  # `compare` rarely needs Matplotlib.
 
-    heights = [size for _, weights in clips for size in (0.7, 0.26 * max(len(weights), 1))]
-    with new_figure(path, 12, sum(heights) + 0.2 * len(clips) + 0.4) as figure:
+    heights = [size for _, weights in clips for size in (0.35, 0.16 * max(len(weights), 1))]
+    title = "Attention (%) on each stretch of frames"
+    with new_figure(path, PAGE, sum(heights) + 0.2 * len(clips), title, also_pdf) as figure:
         panels = figure.subplots(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
         for (crops, weights), top, bottom in zip(clips, panels[::2], panels[1::2], strict=True):
-            top.imshow(np.hstack(crops), extent=(-0.5, len(crops) - 0.5, 0, 1), aspect="auto")
-            shares = np.array([np.add.reduceat(w, _edges(len(w))[:-1]) for w in weights.values()])
-            shares = 100 * shares.reshape(-1, len(crops))
-            darkest = max(300 / len(crops), shares.max(initial=0))
+            extent = (-0.5, len(crops) - 0.5, 0, 1)
+            top.imshow(np.hstack(crops), extent=extent, aspect="auto", interpolation="none")
+            sums = np.array([np.add.reduceat(w, _edges(len(w))[:-1]) for w in weights.values()])
+            percents = 100 * sums.reshape(-1, len(crops))
+            darkest = max(300 / len(crops), percents.max(initial=0))
             if weights:
-                bottom.imshow(shares, cmap="Blues", vmin=0, vmax=darkest, aspect="auto")
-            for (row, column), share in np.ndenumerate(shares):
-                colour = "white" if share > 0.6 * darkest else "black"
-                bottom.text(column, row, f"{share:.0f}", ha="center", va="center", color=colour)
+                across, down = np.arange(len(crops) + 1) - 0.5, np.arange(len(weights) + 1) - 0.5
+                bottom.pcolormesh(across, down, percents, cmap="Blues", vmin=0, vmax=darkest)
+                bottom.invert_yaxis()
+            for (row, column), percent in np.ndenumerate(percents):
+                colour = "white" if percent > 0.6 * darkest else "black"
+                bottom.text(column, row, f"{percent:.0f}", ha="center", va="center", color=colour)
             top.set_yticks([])
-            bottom.set_yticks(range(len(weights)), list(weights))
+            bottom.set_yticks(range(len(weights)), list(map(_shortened, weights)))
             for axes in (top, bottom):
                 axes.set(xlim=(-0.5, FRAMES_SHOWN - 0.5), xticks=[], frame_on=False)
-        figure.suptitle("Attention (%) on each stretch of frames")
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= 30 else f"{label[:14]}…{label[-15:]}"
 
 
 def _edges(length: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The figures that the two papers print, in percent, to stand beside ours.
 
 MARN's come from its 64-layer network trained on MS-Celeb-1M, and Wildest Faces' from a
-fine-tuned VGG-Face.
+fine-tuned VGG-Face. C-FAN's are as MARN's paper quotes them.
 """
 
 from typing import Any
@@ -69,6 +69,15 @@ _TABLES: dict[tuple[str, str], tuple[tuple[str, ...], dict[str, tuple[float, ...
     ),
 }
 
+_CFAN = {  # MARN, Tables 2 and 3, in the order of the metrics above.
+    ("ijbs", "surveillance_to_single"): (50.82, 61.16, 16.44),
+    ("ijbs", "surveillance_to_booking"): (53.04, 62.67, 27.40),
+    ("ijbs", "multi_view_to_booking"): (96.04, 99.50, 70.79),
+    ("ijbs", "surveillance_to_surveillance"): (10.05, 17.55, 0.11),
+    ("ijbs", "uav_to_booking"): (7.59, 12.66, 0.00),
+    ("ytf", "pairs"): (96.50,),
+}
+
 _BY_MODES = {  # MARN, Table 1
     "surveillance_to_booking": {
         1: (58.52, 65.21, 31.25),
@@ -126,7 +135,8 @@ def published_figures(
     prefix, _, protocol = protocol.rpartition("/")
     dataset = next((d for d in about["datasets"] if d["name"] == prefix), about["datasets"][0])
     metrics, rows = _TABLES.get((dataset["name"], protocol), ((), {}))
-    if rows and model["name"] == "marn" and model["modes"] != 4:
+    rows = rows | {"cfan": _CFAN.get((dataset["name"], protocol), ())}
+    if metrics and model["name"] == "marn" and model["modes"] != 4:
         rows = {"marn": _BY_MODES.get(protocol, {}).get(model["modes"], ())}
     figures = dict(zip(metrics, rows.get(model["name"], ()), strict=False))
     if figures and model["name"] == "majority_vote":

@@ -32,12 +32,25 @@ class Result:
     training: dict[str, Any]  # Seed, parameters, the chosen step and its validation score.
     outcomes: dict[str, Outcome]  # By protocol.
     robustness: dict[str, np.ndarray]
+    # Older results lack these two.
+    tests: dict[str, str] | None = None  # By protocol: a hash of the media that it compares.
+    files: dict[str, int] | None = None  # The size of each file in `scores`.
+    folder: Path | None = None  # Where it was loaded from.
+
+    def test_key(self, protocol: str) -> str:
+        """Equal only for results on the same people and probes."""
+        return self.tests[protocol] if self.tests else self.keys.inputs
+
+    @staticmethod
+    def discard(folder: Path) -> None:
+        (folder / "evaluation.json").unlink(missing_ok=True)  # It vouches for the other files.
 
     def save(self, folder: Path) -> None:
-        (folder / "evaluation.json").unlink(missing_ok=True)  # It vouches for the outcomes.
+        self.discard(folder)
         save_outcomes(folder / "outcomes.npz", self.outcomes)
         curves = {name: curve.tolist() for name, curve in self.robustness.items()}
-        record = {"keys": self.keys, "about": self.about, "training": self.training}
+        record: dict[str, Any] = {"keys": self.keys, "about": self.about, "training": self.training}
+        record |= {"tests": self.tests, "files": self.files}
         write_json(
             folder / "evaluation.json",
             {"format": _EVALUATION_FORMAT, **record, "robustness": curves},
@@ -53,17 +66,30 @@ class Result:
         curves = {name: np.array(curve) for name, curve in record["robustness"].items()}
         outcomes = load_outcomes(folder / "outcomes.npz")
         keys = Keys(*record.get("keys") or [record.get("key")])
-        return cls(keys, record["about"], record["training"], outcomes, curves)
+        tests, files = record.get("tests"), record.get("files")
+        return cls(
+            keys, record["about"], record["training"], outcomes, curves, tests, files, folder
+        )
 
     @classmethod
-    def is_current(cls, folder: Path, keys: Keys) -> bool:
+    def current(cls, folder: Path, keys: Keys) -> "Result | None":
+        """What is stored, if it is whole and is what scoring would now give."""
         try:
-            return (folder / "evaluation.json").is_file() and cls.load(folder).keys == keys
+            result = cls.load(folder) if (folder / "evaluation.json").is_file() else None
         except DamagedError:
-            return False
+            return None
+        return result if result and result.keys == keys and result.tests else None
 
 
-def write_results(workdir: Path, rows: dict[str, list[Result]]) -> None:
+Rows = dict[str, list[Result]]  # A table's rows by label, each with a result for each seed.
+
+
+def rows_with(protocol: str, rows: Rows) -> Rows:
+    kept = {row: [r for r in results if protocol in r.outcomes] for row, results in rows.items()}
+    return {row: results for row, results in kept.items() if results}
+
+
+def write_results(workdir: Path, rows: Rows, **more: Any) -> None:
     """Each row's metrics as means over its seeds, and each seed's own."""
     shared = next(iter(rows.values()))[0].about
     methods = {}
@@ -81,7 +107,7 @@ def write_results(workdir: Path, rows: dict[str, list[Result]]) -> None:
             for protocol in dict.fromkeys(name for run in runs for name in run["protocols"])
         }
         methods[label] = {"protocols": means, "runs": runs}
-    whole = shared | {"notes": all_notes(rows), "methods": methods}
+    whole = shared | {"notes": all_notes(rows), "methods": methods} | more
     write_json(workdir / "results.json", {"format": FORMAT} | whole)
 
 
@@ -92,12 +118,14 @@ def _means(seeds: list[dict[str, float]]) -> dict[str, float]:
 
 def discard_report(folder: Path, spare: str = "") -> None:
     """An earlier report may be of other people."""
-    for pattern in ("report.md", "tables.tex", "results.csv", "*.png"):
-        for path in folder.glob(pattern):
-            if path.name != spare:
-                path.unlink(missing_ok=True)
+    # A PDF with no PNG of its name is not ours: it may be the user's paper.
+    pictures = [path for path in folder.glob("*.png") if path.stem != spare]
+    texts = ("report.md", "tables.tex", "results.csv", "errors.csv", "tables/*.tex", "curves/*.csv")
+    paths = [path for pattern in texts for path in folder.glob(pattern)]
+    for path in (*paths, *(picture.with_suffix(".pdf") for picture in pictures), *pictures):
+        path.unlink(missing_ok=True)
 
 
-def all_notes(rows: dict[str, list[Result]]) -> list[str]:
+def all_notes(rows: Rows) -> list[str]:
     notes = (note for results in rows.values() for r in results for note in r.about["notes"])
     return list(dict.fromkeys(notes))

@@ -6,18 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-_LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # At the start of a row these would be read as arguments of the line break before them.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
+from marn_jax.reporting.latex import latex_floats
 
 
 @dataclass(frozen=True)
@@ -26,11 +15,14 @@ class Table:
     header: list[str]
     rows: list[list[str]]  # The first column is a label; the others are figures.
     counts: str = ""  # What the figures rest on.
+    best: frozenset[tuple[int, int]] = frozenset()  # The rows and columns of values in bold.
+    name: str = "results"  # Of its file, and in its LaTeX label.
 
     def markdown(self) -> str:
-        head, *body = _aligned(
-            [[markdown_text(cell) for cell in row] for row in (self.header, *self.rows)]
-        )
+        cells = [[markdown_text(cell) for cell in row] for row in self.rows]
+        for row, column in self.best:
+            cells[row][column] = re.sub(r"^\S+", r"**\g<0>**", cells[row][column])
+        head, *body = _aligned([list(map(markdown_text, self.header)), *cells])
         rule = ["-" * len(head[0])] + ["-" * (len(cell) - 1) + ":" for cell in head[1:]]
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
         below = [markdown_text(self.counts), ""] if self.counts else []
@@ -41,26 +33,15 @@ class Table:
         title = _one_line(": ".join(filter(None, [self.title, self.counts])))
         return "\n".join([title, *("  " + "   ".join(row).rstrip() for row in rows), ""])
 
-    def latex(self, note: str) -> str:
-        """Needs the packages booktabs and graphicx. A wide table shrinks to fit the line."""
-        head, *body = (
-            " & ".join(map(latex_text, row)) + r" \\" for row in (self.header, *self.rows)
+    def latex(self, note: str, foot: str = "") -> str:
+        """`note` ends the caption, and `foot` goes under the table. Needs booktabs and graphicx."""
+        return latex_floats(
+            [list(map(_one_line, row)) for row in (self.header, *self.rows)],
+            self.best,
+            _one_line(f"{self.title}. {note}"),
+            self.name,
+            _one_line(f"{self.counts} {foot}"),
         )
-        lines = [
-            r"\begin{table}[ht]",
-            r"\centering",
-            rf"\caption{{{latex_text(f'{self.title}. {self.counts} {note}')}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
 
 
 def markdown_text(text: str) -> str:
@@ -70,8 +51,9 @@ def markdown_text(text: str) -> str:
     )
 
 
-def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+def score_value(score: float) -> float:
+    """To nine digits, which keep any two float32 scores apart and in order."""
+    return float(f"{score:.9g}")
 
 
 def csv_text(rows: Iterable[Sequence[str | float | None]]) -> str:

@@ -9,7 +9,7 @@ from marn_jax.cli.main import main
 from tests.support import QUICK, ROOT, marn, refusal, save_npz, synthetic_arrays
 
 
-def test_shards_failures_and_one_report(tmp_path, capsys):
+def test_shards_failures_and_one_report(tmp_path, capsys, figures):
     groups = np.where(np.arange(96) % 2, "=1+1", "a|b")
     fields = QUICK | {
         "data.path": save_npz(tmp_path, by_group=groups),
@@ -56,7 +56,7 @@ def test_shards_failures_and_one_report(tmp_path, capsys):
     )
 
 
-def test_the_manuals_own_aggregator_trains_exports_and_loads(tmp_path):
+def test_the_manuals_own_aggregator_trains_exports_and_loads(tmp_path, figures):
     source = (ROOT / "docs/architecture.md").read_text().split("```python\n")[1].split("```")[0]
     (tmp_path / "mine.py").write_text(source)
     try:

@@ -75,6 +75,7 @@ def test_when_nothing_trains_all_are_tested_and_rates_need_their_trials(tmp_path
         "copies": 0,
     }
     measured = results["methods"]["avg_pool"]["protocols"]["clip_to_clip"]
+    assert measured.pop("eer") == pytest.approx(1 / 16)
     assert measured == dict.fromkeys(("rank1", "rank5", "rank10", "tar@1%"), 15 / 16)
     assert " n/a " in capsys.readouterr().out
     for name in ("report.md", "tables.tex"):
