@@ -2,7 +2,7 @@
 
 marn sweep --config=ablate_modes [--config.data.path=LFW]
 
-The batch is smaller than the paper's, so that the thirty cells fit a CPU.
+The batch is smaller than the paper's, so that the thirty trained cells fit a CPU.
 """
 
 from ml_collections import ConfigDict
@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config = default.get_config()
     config.data.name = "lfw_clips"
     config.model.name = "marn"
+    config.baselines = ("avg_pool", "avg_pool_raw")
     config.train.update(steps=200, checkpoint_every=200, subjects=64, templates=2, frames=16)
     config.sweep.variants = {"growing": {}, "matched": {"model.match_modes": 4}}
     config.sweep.grid = {"model.modes": (1, 2, 4, 8, 16)}
