@@ -146,10 +146,17 @@ def evaluate(call: Invocation) -> None:
 
     training.require_trained(job)
     evaluation.draw_examples(job, *stages.run_stages(job, "evaluate"))
+    evaluation.print_unwritten(job)
 
 
 def report(call: Invocation) -> None:
-    """Write the tables and figures of a run or a sweep."""
+    """Write a workdir's tables and figures. With RUN RUN...: one report over those workdirs."""
+    if call.operands:
+        from marn_jax.pipeline.combined import report_runs
+
+        given = call.flags
+        print(report_runs(call.operands, given.workdir, given.config, call.overrides))
+        return
     experiment, workdir = call.experiment()
     from marn_jax.pipeline import evaluation, job, sweeps
 

@@ -22,7 +22,6 @@ def stored(tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MARN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("marn_jax.reporting.report.draw_curves", lambda *_: None)
 
 
 def ranks(workdir):
@@ -47,6 +46,11 @@ def test_a_workdir_reports_and_is_scored_again_with_no_training(workdir, capsys,
         assert marn("run", None, workdir, {})["counts"]
         assert ranks(workdir) == pytest.approx(before)
     assert {path: path.read_bytes() for path in weights} == weights
+
+
+def test_its_workdirs_join_in_one_report():
+    main(["report", "sweep", "finished", "--workdir=joint", "--config.report.resamples=100"])
+    assert set(ranks("joint").values()) == {*ranks("sweep").values(), *ranks("finished").values()}
 
 
 def test_a_checkpoint_carries_on_as_the_release_did():
