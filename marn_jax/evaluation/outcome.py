@@ -67,7 +67,7 @@ class Outcome:
     def metrics(self) -> dict[str, float]:
         """The metrics that the data can support."""
         values = {name: self.value(name) for name in self.decisions if self.supports(name)}
-        if self.eer is not None:
+        if self.eer is not None and self.supports("eer"):
             values["eer"] = self.eer
         values |= {name: float(value) for name, value in self.extras.items()}
         return {name: value for name, value in values.items() if np.isfinite(value)}
@@ -80,6 +80,8 @@ class Outcome:
 
     def supports(self, metric: str) -> bool:
         """A false rate needs enough trials to allow one error, and a rank a longer gallery."""
+        if metric == "eer":  # With fewer, an EER of zero could hide one of several percent.
+            return self.supports("tar@1%")
         if metric in RANKS:
             return self.counts["gallery"] > RANKS[metric]
         return self.allowed_errors(metric) > 0

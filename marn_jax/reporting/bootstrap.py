@@ -88,6 +88,7 @@ def _samples(
         }
         for metric in filter(outcome.supports, outcome.decisions)
     }
+    eer = outcome.eer if outcome.eer is not None and outcome.supports("eer") else None
     blocks, eers, rng = defaultdict(list), [], np.random.default_rng(0)
     step = min(
         max(_WEIGHTS_AT_ONCE // max(len(everyone), len(outcome.subjects)), 1), _RESAMPLES_AT_ONCE
@@ -98,7 +99,7 @@ def _samples(
             found = resample(outcome, metric, weights, [groups[group] for group in own])
             for group, block in zip(own, found, strict=True):
                 blocks[group, metric].append(block)
-        if outcome.eer is not None:
+        if eer is not None:
             eers.append(resample_eer(outcome, weights))
     owners = np.searchsorted(people_of(outcome), outcome.subjects)
     for (group, metric), each in blocks.items():
@@ -109,12 +110,12 @@ def _samples(
             resampled *= np.nan
         evidence = Evidence(*worth, outcome.allowed_errors(metric))
         yield group, metric, _Sample(values[metric][group], resampled, evidence)
-    if outcome.eer is not None:  # Of everyone only: a group's would need a threshold of its own.
+    if eer is not None:  # Of everyone only: a group's would need a threshold of its own.
         # It is about the mean of two rates, each with its own trials.
         trials = 4 / (1 / outcome.counts["genuine"] + 1 / outcome.counts["impostor"])
         people = _effective_size(np.bincount(owners, outcome.is_genuine))
         resampled = np.tile(np.concatenate(eers), (2, 1))
-        yield EVERYONE, "eer", _Sample(outcome.eer, resampled, Evidence(people, trials, np.inf))
+        yield EVERYONE, "eer", _Sample(eer, resampled, Evidence(people, trials, np.inf))
 
 
 def _groups(outcome: Outcome) -> Iterator[tuple[Group, np.ndarray | float]]:

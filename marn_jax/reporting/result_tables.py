@@ -63,8 +63,10 @@ def main_table(
         best |= {(row, len(columns)) for row in _best(estimates, metric) if alike}
         columns[heading(metric, paper)] = [
             # An older result has no EER, however many trials it had.
-            "-" if metric == "eer" and not estimate else interval_text(estimate, metric)
-            for estimate in estimates
+            "-"
+            if metric == "eer" and own[0].outcomes[protocol].eer is None
+            else interval_text(estimate, metric)
+            for own, estimate in zip(rows.values(), estimates, strict=True)
         ]
     published = [_published(results[0], protocol) for results in rows.values()]
     if given := [metric for metric in metrics if any(metric in figures for figures in published)]:
