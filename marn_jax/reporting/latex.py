@@ -162,7 +162,7 @@ def _wrapped(text: str, width: float, anchor: str, align: str) -> _Cell:
     """Broken at spaces into lines of about `width`. A word is cut only if it is very long."""
     most = int(max(width, _LONGEST_WORD) / _width("0"))
     lines: list[str] = []
-    for word in re.split(r" (?!FAR|FPIR|@)", text):  # "1% FAR" stays together.
+    for word in re.split(r" (?!FAR|FPIR|[@/])", text):  # "1% FAR" stays together.
         if lines and _width(f"{lines[-1]} {word}") <= max(width, *map(_width, lines)):
             lines[-1] += f" {word}"
         else:

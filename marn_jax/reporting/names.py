@@ -44,6 +44,7 @@ _DATASETS = {
 }
 _PROTOCOLS = {
     "pairs": "Pair verification",
+    "pairs_corrected": "Pair verification (corrected labels)",
     "all_pairs": "All-pairs verification",
     "classification": "Closed-set classification",
     "control": "Control videos",
