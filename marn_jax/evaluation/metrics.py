@@ -14,14 +14,24 @@ from marn_jax.errors import InputError
 def tar_at_far(genuine: ArrayLike, impostor: ArrayLike, far: ArrayLike) -> Any:
     """The best true accept rate whose false accept rate is at most `far` (one rate, or several)."""
     genuine, impostor = _scores(genuine, "genuine").ravel(), _scores(impostor, "impostor").ravel()
-    return share_above(genuine, threshold_at(impostor, far))
+    return fraction_above(genuine, threshold_at(impostor, far))
 
 
 def roc(genuine: ArrayLike, impostor: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """False and true accept rates at every distinct threshold, from (0, 0) to (1, 1)."""
     genuine, impostor = _scores(genuine, "genuine").ravel(), _scores(impostor, "impostor").ravel()
     thresholds = np.append(np.unique(np.concatenate([genuine, impostor]))[::-1], -np.inf)
-    return share_above(impostor, thresholds), share_above(genuine, thresholds)
+    return fraction_above(impostor, thresholds), fraction_above(genuine, thresholds)
+
+
+def eer(genuine: ArrayLike, impostor: ArrayLike) -> float:
+    """The equal error rate: where the ROC's points, joined by straight lines, have FAR = FRR.
+
+    If too many genuine scores are minus infinity for the two rates to meet, it is their fraction.
+    """
+    counter = ErrorCounter(_scores(genuine, "genuine").ravel())
+    counter.add(_scores(impostor, "impostor").ravel())
+    return counter.eer()
 
 
 def cmc(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLike) -> np.ndarray:
@@ -29,7 +39,7 @@ def cmc(scores: ArrayLike, probe_subjects: ArrayLike, gallery_subjects: ArrayLik
     found = search(scores, probe_subjects, gallery_subjects)
     if not found.mated.any():
         raise InputError("no probe has a mate in the gallery; check the subjects")
-    return share_within(found.ranks[found.mated], np.arange(1, np.size(gallery_subjects) + 1))
+    return fraction_within(found.ranks[found.mated], np.arange(1, np.size(gallery_subjects) + 1))
 
 
 def tpir_at_fpir(
@@ -75,6 +85,44 @@ def held_out_decisions(scores: np.ndarray, same: np.ndarray, folds: np.ndarray) 
         rejected = (scores[held] < threshold) | np.isneginf(scores[held])
         correct[held] = np.where(same[held], scores[held] > threshold, rejected)
     return correct
+
+
+class ErrorCounter:
+    """The exact EER of impostor scores that come in blocks, none of which is kept.
+
+    The ROC turns only at genuine scores, so it is enough to count the impostors that pass each.
+    """
+
+    def __init__(self, genuine: np.ndarray):
+        # Minus infinity is always a level, whose accepts are those of the lowest threshold.
+        self._levels = np.unique(np.append(genuine, genuine.dtype.type(-np.inf)))
+        self._rejected = self._below(genuine) / len(genuine)
+        self._impostors_below, self._impostors = np.zeros(2 * len(self._levels), np.int64), 0
+
+    def add(self, impostor: np.ndarray) -> None:
+        self._impostors_below += self._below(impostor)
+        self._impostors += len(impostor)
+
+    def eer(self) -> float:
+        far = (self._impostors - self._impostors_below) / self._impostors
+        return float(equal_error(far[:0:-1], self._rejected[:0:-1]))
+
+    def _below(self, scores: np.ndarray) -> np.ndarray:
+        """How many lie under the first level, how many at most at it, and so on."""
+        ordered = np.sort(scores)
+        sides = [ordered.searchsorted(self._levels), ordered.searchsorted(self._levels, "right")]
+        return np.stack(sides, axis=1).ravel()
+
+
+def equal_error(far: np.ndarray, frr: np.ndarray) -> np.ndarray:
+    """Where `[..., points]` rates at falling thresholds first meet; else the last FRR."""
+    start = np.zeros((*far.shape[:-1], 1))  # Accepting nothing.
+    far, frr = np.concatenate([start, far], -1), np.concatenate([start + 1, frr], -1)
+    met = far >= frr
+    around = np.clip(met.argmax(-1), 1, met.shape[-1] - 1)[..., None] + np.array([-1, 0])
+    gaps, rates = (np.take_along_axis(each, around, -1) for each in (np.abs(frr - far), frr))
+    between = np.vecdot(rates, gaps[..., ::-1]) / gaps.sum(-1)
+    return np.where(met.any(-1), between, frr[..., -1])
 
 
 class Search(NamedTuple):
@@ -132,11 +180,11 @@ def keep_highest(scores: np.ndarray, count: int) -> np.ndarray:
     return scores if count >= len(scores) else np.partition(scores, -count)[-count:]
 
 
-def share_above(scores: np.ndarray, thresholds: ArrayLike) -> Any:
+def fraction_above(scores: np.ndarray, thresholds: ArrayLike) -> Any:
     return (len(scores) - np.searchsorted(np.sort(scores), thresholds, "right")) / len(scores)
 
 
-def share_within(ranks: np.ndarray, limits: np.ndarray) -> np.ndarray:
+def fraction_within(ranks: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(ranks), limits, "right") / len(ranks)
 
 

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics import roc_curve, top_k_accuracy_score
 
 from marn_jax import InputError, metrics
-from marn_jax.evaluation.metrics import search, share_above
+from marn_jax.evaluation.metrics import fraction_above, search
 
 # Few distinct values, so that ties are everywhere.
 scores = st.lists(st.integers(0, 8), min_size=1, max_size=30)
@@ -21,6 +21,24 @@ def test_roc_and_tar_match_scikit_learn(genuine, impostor, far):
     fars, tars, _ = roc_curve(labels, genuine + impostor, drop_intermediate=False)
     np.testing.assert_allclose(metrics.roc(genuine, impostor), [fars, tars])
     assert metrics.tar_at_far(genuine, impostor, far) == pytest.approx(tars[fars <= far].max())
+
+
+@given(scores, scores)
+def test_eer_is_where_scikit_learns_roc_has_equal_errors(genuine, impostor):
+    labels = [1] * len(genuine) + [0] * len(impostor)
+    fars, tars, _ = roc_curve(labels, genuine + impostor)
+    # FAR - FRR rises strictly along the curve, so FAR is a function of it.
+    assert metrics.eer(genuine, impostor) == pytest.approx(np.interp(0, fars + tars - 1, fars))
+
+
+@given(st.integers(0, 1000), st.integers(0, 20), st.integers(0, 30))
+def test_eer_never_accepts_a_comparison_that_was_not_made(seed, lost_genuine, lost_impostors):
+    rng = np.random.default_rng(seed)
+    genuine, impostor = rng.normal(-300, 50, 20), rng.normal(-350, 50, 30)
+    genuine[:lost_genuine] = impostor[:lost_impostors] = -np.inf
+    cuts = [-np.inf, *genuine, *impostor]
+    best = min(max(np.mean(impostor > cut), np.mean(genuine <= cut)) for cut in cuts)
+    assert metrics.eer(genuine, impostor) == pytest.approx(best)
 
 
 def test_a_rate_that_floating_point_rounds_down():
@@ -98,7 +116,7 @@ def test_bob_measure_verification(bob):
     )
     labels, values = np.loadtxt(bob / "test-1.txt").T
     known = np.isfinite(values)
-    assert share_above(values[known & (labels < 0)], -0.008025286) == pytest.approx(27 / 479)
+    assert fraction_above(values[known & (labels < 0)], -0.008025286) == pytest.approx(27 / 479)
 
 
 def test_bob_measure_identification(bob):
@@ -115,8 +133,8 @@ def test_bob_measure_identification(bob):
             for p, m in zip(cases[name], mated, strict=True)
         ]
         found = search(table, np.where(mated, 0, 5), [0, 1])
-        assert share_above(found.hit_scores[mated], 0.5) == pytest.approx(tpir)
-        assert share_above(found.best_other[~mated], 0.5) == pytest.approx(fpir)
+        assert fraction_above(found.hit_scores[mated], 0.5) == pytest.approx(tpir)
+        assert fraction_above(found.best_other[~mated], 0.5) == pytest.approx(fpir)
 
 
 @pytest.mark.parametrize(

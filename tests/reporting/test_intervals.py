@@ -11,9 +11,9 @@ from tests.support import as_arrays, marn, save_npz
 def outcome(right):
     """Each subject has five probes, which all go the same way."""
     subjects = np.repeat(np.arange(len(right)), 5)
-    shares = {"rank1": np.array([right[subjects], np.ones(len(subjects))])}
+    verdicts = {"rank1": np.array([right[subjects], np.ones(len(subjects))])}
     columns = {"half": np.where(subjects < 100, "low", "high")}
-    return Outcome(subjects.astype(str), shares, columns=columns, counts={"gallery": len(right)})
+    return Outcome(subjects.astype(str), verdicts, columns=columns, counts={"gallery": len(right)})
 
 
 def test_intervals_resample_subjects_in_pairs_as_scipy_does():
@@ -75,6 +75,7 @@ def test_when_nothing_trains_all_are_tested_and_rates_need_their_trials(tmp_path
         "copies": 0,
     }
     measured = results["methods"]["avg_pool"]["protocols"]["clip_to_clip"]
+    assert measured.pop("eer") == pytest.approx(1 / 16)
     assert measured == dict.fromkeys(("rank1", "rank5", "rank10", "tar@1%"), 15 / 16)
     assert " n/a " in capsys.readouterr().out
     for name in ("report.md", "tables.tex"):
