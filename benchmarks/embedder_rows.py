@@ -128,7 +128,9 @@ def embedder_step() -> Row:
         return float(jax.block_until_ready(stepped)[0][1]["loss"])
 
     net = net.train().to(device, memory_format=torch.channels_last)
-    head = torch.tensor(np.array(state.params["loss"]["classes"]), device=device, requires_grad=True)
+    head = torch.tensor(
+        np.array(state.params["loss"]["classes"]), device=device, requires_grad=True
+    )
     optimizer = torch.optim.SGD([*net.parameters(), head], 0, momentum=0.9, weight_decay=5e-4)
     targets, functional = torch.from_numpy(labels).to(device), torch.nn.functional
 

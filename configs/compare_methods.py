@@ -17,7 +17,10 @@ RATES = {
     "attentive_pool": 1e-3,
     "nan": 3e-2,
     "multicolumn": 3e-3,
-    "proxy_fusion": 1e-4,
+    "proxy_fusion": 1e-3,
+    "cfan": 1e-3,
+    "pfe": 3e-3,
+    "caface": 3e-4,
     "marn": 1e-3,
 }
 _AUGMENTED = {"schedule": "cosine", "augment": ("wrong_person",)}
@@ -29,6 +32,11 @@ TRIALS: list[tuple[str, int, dict[str, Any]]] = [
     ("contrastive", 3, _AUGMENTED),
     ("contrastive", 10, _AUGMENTED),
 ]
+# These papers have their own losses, which take the first trials. PFE's is on single frames.
+OWN_TRIALS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
+    "pfe": [("genuine_score", 3, {"frames": 1}), ("genuine_score", 3, {})],
+    "caface": [("reference", 1, {}), ("reference", 3, {"schedule": "cosine"})],
+}
 
 
 # The trial that scored best on validation people in tune_rivals.
@@ -40,13 +48,17 @@ WINNERS = {
     "nan": 0,
     "multicolumn": 1,
     "proxy_fusion": 5,
+    "cfan": 0,
+    "pfe": 0,
+    "caface": 0,
     "marn": 5,
 }
 
 
-def trial(rate: float, number: int) -> dict[str, Any]:
-    loss, multiple, rest = TRIALS[number]
-    return {"loss": loss, "learning_rate": round(rate * multiple, 6), **rest}
+def trial(name: str, number: int) -> dict[str, Any]:
+    own = OWN_TRIALS.get(name, [])
+    loss, multiple, rest = [*own, *TRIALS[len(own) :]][number]
+    return {"loss": loss, "learning_rate": round(RATES[name] * multiple, 6), **rest}
 
 
 def get_config() -> ConfigDict:
@@ -58,8 +70,7 @@ def get_config() -> ConfigDict:
     config.evaluate.also = ("lfw_clips_unseen",)
     config.sweep.seeds = (0, 1, 2)
     config.sweep.variants = {
-        name: {"model.name": name, "train": trial(RATES[name], number)}
-        for name, number in WINNERS.items()
+        name: {"model.name": name, "train": trial(name, number)} for name, number in WINNERS.items()
     } | {"marn_plus": {}}
     config.report.reference = "marn_plus"
     return config

@@ -16,8 +16,8 @@ def get_config() -> ConfigDict:
     config.sweep.seeds = (0,)
     config.report.reference = ""
     config.sweep.variants = {
-        f"{name} {number}": {"model.name": name, "train": trial(rate, number)}
-        for name, rate in RATES.items()
+        f"{name} {number}": {"model.name": name, "train": trial(name, number)}
+        for name in RATES
         for number in range(len(TRIALS))
     }
     return config

@@ -47,7 +47,9 @@ class Pfe(AggregatorModule):
         weights = softmax_over_frames(-log_variances, batch)
         mean = batch.total(weights * unit(batch.features))
         log_precisions = jnp.where(batch.mask[..., None], -log_variances, -30)
-        variance = jnp.exp(-batch.combine("max", log_precisions.max(axis=1)))
+        # The derivative of `max` tests for equality, which fails where XLA computes a value twice.
+        best = jnp.take_along_axis(log_precisions, log_precisions.argmax(1, keepdims=True), 1)
+        variance = jnp.exp(-batch.combine("max", best[:, 0]))
         variance *= batch.lengths[:, None] > 0
         return Pooled(jnp.concatenate([unit(mean), variance], axis=-1), weights.mean(axis=-1))
 

@@ -268,7 +268,7 @@ def export(call: Invocation) -> None:
     if export_aggregator(source, folder, origin_in(source)):
         print(
             f"wrote {folder}; load it with marn_jax.load_aggregator(FOLDER, trust_code=True). Its "
-            "aggregator.py is a copy of your file, so read it before you share it"
+            "aggregator_source.py is a copy of your file, so read it before you share it"
         )
     else:
         print(f"wrote {folder}; load it with marn_jax.load_aggregator")

@@ -72,7 +72,7 @@ def _define_flags() -> flags.FlagValues:
     )
     for name, text in {
         "restart": "run, train, sweep: delete what the workdir holds, and start over.",
-        "trust_code": "compare: run the aggregator.py that comes with the aggregator.",
+        "trust_code": "compare: run the aggregator_source.py that comes with the aggregator.",
     }.items():
         flags.DEFINE_bool(name, False, text, flag_values=defined)
     flags.DEFINE_bool("json", False, "compare: print JSON.", flag_values=defined)

@@ -1,6 +1,6 @@
 """An aggregator on disk: `aggregator.safetensors`, and `aggregator.json`, which vouches for it.
 
-A user's own method also has `aggregator.py`, the file that defines it.
+A user's own method also has `aggregator_source.py`, the file that defines it.
 """
 
 import hashlib
@@ -45,7 +45,7 @@ def save_aggregator(aggregator: Aggregator, folder: Path) -> None:
     }
     if source := SOURCES.get(aggregator.name):
         record["class"] = AGGREGATORS[aggregator.name].__name__
-        with atomic_write(folder / "aggregator.py") as file:
+        with atomic_write(folder / "aggregator_source.py") as file:
             file.write(source)
     if aggregator.name not in BUILT_IN and aggregator.variables:
         record["example"] = _example(aggregator).tolist()
@@ -55,7 +55,7 @@ def save_aggregator(aggregator: Aggregator, folder: Path) -> None:
 def load_aggregator(source: str | Path, trust_code: bool = False) -> Aggregator:
     """Loads a workdir, an export, "hf://owner/repository", or "sface": the bundled weights.
 
-    A method that is not built in must be registered. With `trust_code`, the `aggregator.py`
+    A method that is not built in must be registered. With `trust_code`, the `aggregator_source.py`
     beside the weights is run to do that.
     """
     folder = locate_aggregator(source)
@@ -64,10 +64,17 @@ def load_aggregator(source: str | Path, trust_code: bool = False) -> Aggregator:
     if trust_code and name not in BUILT_IN and "class" in record:
         is_remote = str(source).startswith("hf://")
         _register(
-            record, download(f"{source}/aggregator.py") if is_remote else folder / "aggregator.py"
+            record,
+            download(f"{source}/aggregator_source.py")
+            if is_remote
+            else folder / "aggregator_source.py",
         )
     if name not in AGGREGATORS:
-        trust = ", or read its aggregator.py and pass trust_code=True" if "class" in record else ""
+        trust = (
+            ", or read its aggregator_source.py and pass trust_code=True"
+            if "class" in record
+            else ""
+        )
         raise InputError(
             f"{folder} holds the method {name!r}; call register_aggregator for it first{trust}"
         )
@@ -96,14 +103,17 @@ def load_aggregator(source: str | Path, trust_code: bool = False) -> Aggregator:
 
 
 def export_aggregator(source: Path, folder: Path, about: dict[str, Any]) -> bool:
-    """Copies its files, and runs none of its code. True if it has a `aggregator.py`."""
+    """Copies its files, and runs none of its code. True if it has a `aggregator_source.py`."""
     if is_saved(folder):
         raise InputError(
             f"{folder} already holds an aggregator; choose another folder, or delete it"
         )
     record = _record(source)
     load_tree(source / "aggregator.safetensors", record.get("sha256"))
-    for name in ("aggregator.safetensors", *(["aggregator.py"] if "class" in record else [])):
+    for name in (
+        "aggregator.safetensors",
+        *(["aggregator_source.py"] if "class" in record else []),
+    ):
         with atomic_write(folder / name) as file:
             file.write((source / name).read_bytes())
     write_json(folder / "aggregator.json", record | {"about": record["about"] | about})

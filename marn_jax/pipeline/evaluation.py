@@ -109,8 +109,11 @@ def draw_examples(job: Job, audit: Audit, stores: Stores) -> None:
     aggregators = {method_name(m.name): load_aggregator(m.folder) for m in job.methods}
     for row in example_clips(test.usable, job.experiment.evaluate.split) if has_crops else ():
         frames, first = store.frames(row), int(store.media.offsets[row])
+        extras = {name: values[store.rows(row)] for name, values in store.extras.items()}
         weights = {
-            name: each.attention(frames) for name, each in aggregators.items() if each.has_attention
+            name: each.attention(frames, extras=extras)
+            for name, each in aggregators.items()
+            if each.has_attention
         }
         clips.append(([pictures.read_crop(first + i) for i in shown_frames(len(frames))], weights))
     if clips and is_leader():

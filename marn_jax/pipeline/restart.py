@@ -12,13 +12,16 @@ from marn_jax.pipeline.data import Memo
 from marn_jax.pipeline.job import Job, job_of
 from marn_jax.pipeline.stages import run_stages
 from marn_jax.pipeline.sweeps import is_sweep
+from marn_jax.pipeline.training import set_up
 from marn_jax.pipeline.workdir import read_record
+from marn_jax.reporting.results import discard_report
+from marn_jax.reporting.score_files import discard_scores
 from marn_jax.settings import READER, Experiment
 
 # The record goes last, so that a restart that is interrupted can be given again.
 _WRITTEN = (
-    *("results.json", "report", "evaluation.json", "outcomes.npz"),
-    *("aggregator.json", "aggregator.safetensors", "aggregator.py", "metrics.jsonl", "tensorboard"),
+    *("results.json", "evaluation.json", "outcomes.npz", "metrics.jsonl", "tensorboard"),
+    *("aggregator.json", "aggregator.safetensors", "aggregator_source.py"),
     *("checkpoints", "checkpoints.txt", "baselines", "cells", "embedder", "config.json"),
 )
 
@@ -35,14 +38,27 @@ def start_over(experiment: Experiment, workdir: Path) -> Experiment:
         jobs = [job_of(experiment, scratch)]
     for job in jobs:
         _require_inputs_elsewhere(job, workdir)
-        run_stages(job, "audit", memo=memo)
+        audit = run_stages(job, "audit", memo=memo).audit
+        if not job.experiment.trains_embedder:  # Else there are no features to check methods on.
+            stores = run_stages(job, "embed", memo=memo).stores
+            for method in job.methods:
+                set_up(job, method, audit, stores)
     with shared_folder(workdir):
-        for path in (workdir / name for name in _WRITTEN if is_leader()):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+        if is_leader():
+            _clear(workdir)
     return experiment
+
+
+def _clear(workdir: Path) -> None:
+    discard_report(workdir / "report")
+    discard_scores(workdir)
+    for path in (workdir / name for name in _WRITTEN):
+        if path.name == "embedder" and not read_record(path):  # It is the user's own.
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def _require_inputs_elsewhere(job: Job, workdir: Path) -> None:

@@ -21,7 +21,8 @@ from marn_jax.pipeline.data import AnyEmbedder
 from marn_jax.pipeline.job import Job
 from marn_jax.pipeline.methods import Method
 from marn_jax.pipeline.unrecorded import gives_its_score, is_unrecorded, require_right_guess
-from marn_jax.reporting.results import discard_report
+from marn_jax.reporting.results import Result, discard_report
+from marn_jax.reporting.score_files import discard_scores
 from marn_jax.settings import DataSettings
 from marn_jax.training.aggregation import AggregatorTraining
 from marn_jax.training.recipes import for_baseline
@@ -52,8 +53,7 @@ def claim(
     job: Job, audit: Audit, stores: Stores
 ) -> Iterator[dict[Method, AggregatorTraining | None]]:
     """Holds the workdir. Gives each unsaved method's training, or None if it is loaded."""
-    experiment, store = job.experiment, stores[job.sections.training]
-    store = replace(store, media=replace(store.media, splits=audit.training.splits))
+    experiment, store = job.experiment, _training_store(job, audit, stores)
     embedder = store.provenance["embedder"]
     for other in stores.values():
         if other.dimension != store.dimension:
@@ -62,13 +62,6 @@ def claim(
                 f"{names[0]} has embeddings of {store.dimension} values, and {names[1]} of "
                 f"{other.dimension}; all of a run's datasets need one embedder"
             )
-
-    def set_up(method: Method) -> AggregatorTraining | None:
-        if method.pretrained:
-            _require_usable(method.pretrained.aggregator, job, audit, stores)
-            return None
-        seed, closed_set = experiment.seed, experiment.data.closed_set
-        return AggregatorTraining(method.name, method.module, store, method.train, seed, closed_set)
 
     def is_done(method: Method) -> bool:
         if not is_saved(method.folder):
@@ -83,7 +76,9 @@ def claim(
         return saved.dimension == store.dimension and trained_on == audit.training.key
 
     # All are checked before any is recorded, so that a mistake does not claim the workdir.
-    trainings = {m: set_up(m) for m in job.methods if m.pretrained or not is_done(m)}
+    trainings = {
+        m: set_up(job, m, audit, stores) for m in job.methods if m.pretrained or not is_done(m)
+    }
     with shared_folder(job.workdir):
         _require_same(job, audit, embedder)
         waiting = [method for method in trainings if not is_done(method)]
@@ -95,7 +90,8 @@ def claim(
             if is_unrecorded(aggregator) or "steps" not in aggregator.about:
                 _upgrade(method, aggregator, audit, store, experiment.data.closed_set)
             if method in waiting and is_leader():  # It carries on, and its results are past.
-                (method.folder / "evaluation.json").unlink(missing_ok=True)
+                Result.discard(method.folder)
+                discard_scores(method.folder)
                 (job.workdir / "results.json").unlink(missing_ok=True)
                 discard_report(job.workdir / "report")
         wait_for_hosts()
@@ -108,6 +104,17 @@ def claim(
                 method.folder, experiment if method.folder == job.workdir else alone, identity
             )
         yield {method: trainings[method] for method in waiting}
+
+
+def set_up(job: Job, method: Method, audit: Audit, stores: Stores) -> AggregatorTraining | None:
+    """Checks a method against the data, and writes nothing. None if its weights are loaded."""
+    if method.pretrained:
+        _require_usable(method.pretrained.aggregator, job, audit, stores)
+        return None
+    experiment, store = job.experiment, _training_store(job, audit, stores)
+    return AggregatorTraining(
+        method.name, method.module, store, method.train, experiment.seed, experiment.data.closed_set
+    )
 
 
 def require_same_data(job: Job, audit: Audit, embedder: AnyEmbedder) -> None:
@@ -124,6 +131,11 @@ def require_trained(job: Job) -> None:
             raise InputError(
                 f"{job.workdir} holds no trained {method.name}; run `marn train` first"
             )
+
+
+def _training_store(job: Job, audit: Audit, stores: Stores) -> FeatureStore:
+    store = stores[job.sections.training]
+    return replace(store, media=replace(store.media, splits=audit.training.splits))
 
 
 def _steps_of(saved: Aggregator, method: Method) -> int | None:

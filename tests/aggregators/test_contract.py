@@ -110,8 +110,8 @@ def test_padding_and_neighbours_change_nothing(name):
 
 
 @every_method
-def test_derivatives_agree_both_ways_and_are_finite_with_one_frame_none_and_zero_frames(name):
-    """Also under a user's own `jit` and `vmap`, here over two sets of weights."""
+def test_gradients_are_true_and_finite_with_one_frame_none_and_zero_frames(name):
+    """Also under a user's own `jit` and `vmap`, here over three sets of weights."""
     model = disturbed(name)
     templates = [*TEMPLATES, Template([np.zeros((2, SIZE))])]
 
@@ -125,41 +125,38 @@ def test_derivatives_agree_both_ways_and_are_finite_with_one_frame_none_and_zero
             for each in pooled
         )
 
-    def both_ways(scale):
-        parameters = jax.tree.map(lambda leaf: scale * leaf, model.variables.get("params", {}))
-        value, forward = jax.linearize(total, parameters)
-        [gradients] = jax.linear_transpose(forward, parameters)(jnp.float32(1))
-        return value, forward(parameters), gradients
+    parameters = model.variables.get("params", {})
 
-    scales = np.float32([1, 0.5])
-    values, slopes, gradients = jax.device_get(jax.jit(jax.vmap(both_ways))(scales))
-    assert np.all((values > 0) & (values < np.inf))
+    def at(scale):
+        return jax.value_and_grad(total)(jax.tree.map(lambda leaf: scale * leaf, parameters))
+
+    scales = np.float32([1, 0.999, 1.001])
+    values, gradients = jax.device_get(jax.jit(jax.vmap(at))(scales))
+    assert 0 < values[0] < np.inf
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    assert all(np.any(leaf[0]) for leaf in jax.tree.leaves(gradients) if leaf.ndim > 2)
-    products = jax.tree.map(
-        lambda g, p: np.sum(g[0] * p), gradients, model.variables.get("params", {})
-    )
-    assert slopes[0] == pytest.approx(sum(jax.tree.leaves(products)), rel=1e-3, abs=1e-3)
-    assert not gradients or values[0] != values[1]
+    kernels = jax.tree.leaves_with_path(gradients)
+    assert all(np.any(leaf) for path, leaf in kernels if leaf.ndim > 2 and path[-1].key != "bias")
+    slope = sum(jax.tree.leaves(jax.tree.map(lambda g, p: np.sum(g[0] * p), gradients, parameters)))
+    assert slope == pytest.approx((values[2] - values[1]) / 0.002, rel=0.02, abs=2e-4 * values[0])
 
 
 @every_method
-def test_bfloat16_stays_bfloat16_and_gives_nearly_the_same(name):
+def test_bfloat16_and_forward_derivatives_give_nearly_what_float32_does(name):
     model, batch = disturbed(name), batch_of(TEMPLATES, 8)
-    half = jax.tree.map(
+    variables, half = jax.tree.map(
         lambda x: x.astype(jnp.bfloat16) if x.dtype == np.float32 else x, (model.variables, batch)
     )
-    exact, rounded = (
-        run(model.module, *given).vectors for given in ((model.variables, batch), half)
-    )
-    assert rounded.dtype == jnp.bfloat16
-    assert np.sum(unit(np.float32(rounded)) * unit(np.float32(exact)), axis=1)[[0, 1, 3]].min() > 0.995
 
-    # Half-size features with full-size weights, and a derivative along the features, must trace.
-    def along_features(features):
-        return model.module.apply(model.variables, replace(half[1], features=features)).vectors
+    def vectors(variables, features):
+        return model.module.apply(variables, replace(half, features=features)).vectors
 
-    jax.eval_shape(lambda x: jax.jvp(along_features, [x], [x]), half[1].features)
+    along = jax.jit(lambda *given: jax.jvp(vectors, given, given))
+    rounded, tangents = along(variables, half.features)
+    exact = run(model.module, model.variables, batch).vectors
+    assert rounded.dtype == tangents.dtype == jnp.bfloat16
+    assert np.isfinite(np.float32(tangents)).all()
+    assert np.sum(unit(np.float32(rounded)) * unit(np.float32(exact)), 1)[[0, 1, 3]].min() > 0.995
+    assert jax.eval_shape(vectors, model.variables, half.features).shape == exact.shape  # Mixed.
 
 
 @every_method
