@@ -20,7 +20,7 @@ from marn_jax.features.protocols import (
     AllPairs,
     Classification,
     Identification,
-    Templates,
+    MediaGroups,
     Verification,
 )
 from marn_jax.features.templates import unit_rows
@@ -60,7 +60,7 @@ class World:
     ) -> Outcome:
         rows, is_first = np.arange(len(owners)), np.diff(owners, prepend=-1) > 0
         everything, probes, gallery = (
-            Templates(own, np.ones(len(own), int), np.ones(len(own), bool))
+            MediaGroups(own, np.ones(len(own), int), np.ones(len(own), bool))
             for own in (rows, rows[~is_first], rows[is_first])
         )
         if self.protocol == "all_pairs":

@@ -10,7 +10,7 @@ def pairs() -> Row:
 
     from marn_jax.evaluation.impostors import FARS
     from marn_jax.evaluation.scoring import verify
-    from marn_jax.features.protocols import Templates, Verification
+    from marn_jax.features.protocols import MediaGroups, Verification
 
     enrolled, probes, count = 3531, 19593, 15_658_489  # IJB-C's.
     subjects = np.arange(enrolled + probes) % enrolled
@@ -22,7 +22,7 @@ def pairs() -> Row:
     ).astype(np.int32)
     same = subjects[table[:, 0]] == subjects[table[:, 1]]
     protocol, media = (
-        Verification(Templates.of(range(len(subjects)), True), table, same),
+        Verification(MediaGroups.of(range(len(subjects)), True), table, same),
         plain_media(subjects),
     )
 

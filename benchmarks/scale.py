@@ -20,7 +20,7 @@ from marn_jax.aggregators.registry import build_module
 from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.derived import derive_protocols
 from marn_jax.features.media import Media, with_splits
-from marn_jax.features.protocols import Identification, Templates
+from marn_jax.features.protocols import Identification, MediaGroups
 from marn_jax.features.store import FeatureStore
 from marn_jax.features.templates import pad_templates
 from marn_jax.inference.trained import Aggregator
@@ -65,13 +65,15 @@ def ijbs(name: str, folder: Path) -> Work:
         [rows[(subjects == s) & (kind == (lengths > 1))] for s in range(202)]
         for kind in (True, False)
     )
-    probes, booking = Templates.of(range(3852), True), Templates.of(stills, False)
+    probes, booking = MediaGroups.of(range(3852), True), MediaGroups.of(stills, False)
     protocols = [
-        Identification(probes, Templates.of([each[0] for each in stills], False), parts),
+        Identification(probes, MediaGroups.of([each[0] for each in stills], False), parts),
         Identification(probes, booking, parts),
-        Identification(Templates.of(videos, True), booking, parts),
-        Identification(Templates.of(range(202, 3852), True), Templates.of(range(202), True), parts),
-        Identification(Templates.of(range(79), True), booking, parts),
+        Identification(MediaGroups.of(videos, True), booking, parts),
+        Identification(
+            MediaGroups.of(range(202, 3852), True), MediaGroups.of(range(202), True), parts
+        ),
+        Identification(MediaGroups.of(range(79), True), booking, parts),
     ]
     scorer = Scorer(untrained(name), store)
     return lambda: [scorer.score(protocol).metrics() for protocol in protocols]

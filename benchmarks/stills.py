@@ -13,7 +13,7 @@ import numpy as np
 
 from marn_jax.evaluation.scoring import identify
 from marn_jax.features.derived import derive_protocols
-from marn_jax.features.protocols import Templates
+from marn_jax.features.protocols import MediaGroups
 from marn_jax.features.templates import unit_rows
 from marn_jax.pipeline.data import cut_crops, list_pictures
 from marn_jax.reporting.bootstrap import EVERYONE, measure_rows
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     media = pictures.media()
     stills = Stills(media, pictures.read_crop)
 
-    def pixels(templates: Templates) -> np.ndarray:
+    def pixels(templates: MediaGroups) -> np.ndarray:
         rows = np.stack([stills.read(frame).ravel() for frame in media.offsets[templates.media]])
         return unit_rows(rows - rows.mean(axis=1, keepdims=True, dtype=np.float32))
 

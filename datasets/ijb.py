@@ -11,7 +11,7 @@ from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import read_columns
 from marn_jax.errors import InputError
 from marn_jax.faces.footage import Marks
-from marn_jax.features.protocols import Identification, Protocol, Templates, Verification
+from marn_jax.features.protocols import Identification, MediaGroups, Protocol, Verification
 
 
 class Ijbb(FaceDataset):
@@ -62,9 +62,9 @@ class Ijbb(FaceDataset):
         for row, medium in enumerate(self.listing):
             members[int(medium.name.partition(":")[0])].append(row)
 
-        def templates(ids: Any) -> Templates:
+        def templates(ids: Any) -> MediaGroups:
             groups = [members[template] for template in ids]
-            return Templates.of(
+            return MediaGroups.of(
                 groups, [any(self.listing[r].kind == "video" for r in g) for g in groups]
             )
 

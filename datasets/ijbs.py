@@ -10,7 +10,7 @@ import numpy as np
 from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, largest_of_each_frame, read_columns, slashes
 from marn_jax.faces.footage import Marks
-from marn_jax.features.protocols import Identification, Protocol, Templates
+from marn_jax.features.protocols import Identification, MediaGroups, Protocol
 
 
 def _frame(text: str) -> float:
@@ -123,8 +123,8 @@ class Ijbs(FaceDataset):
             galleries.append([list(template) for template in templates.values()])
         return galleries
 
-    def _templates(self, groups: list[list[int]]) -> Templates:
-        return Templates.of(groups, [self.listing[rows[0]].kind == "video" for rows in groups])
+    def _templates(self, groups: list[list[int]]) -> MediaGroups:
+        return MediaGroups.of(groups, [self.listing[rows[0]].kind == "video" for rows in groups])
 
     def _subjects(self, groups: list[list[int]]) -> set[str]:
         return {self.listing[rows[0]].subject for rows in groups}

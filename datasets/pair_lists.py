@@ -12,7 +12,7 @@ import numpy as np
 from marn_jax.datasets.spreadsheet import plain_text, read_rows
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Templates, Verification
+from marn_jax.features.protocols import MediaGroups, Verification
 
 _MOST_IN_FOLDS = 1_000_000  # Past this, folds are not made up: every pair would have to be kept.
 _STAND_INS = {
@@ -63,7 +63,7 @@ def read_own_pairs(path: Path, media: Media) -> Verification:
     if not dealt.any():  # In turn within each label, so that every fold has both.
         dealt[np.argsort(same, kind="stable")] = np.arange(len(same)) % 10
     has_folds = len(set(folds)) > 1 or len(same) <= _MOST_IN_FOLDS
-    templates = Templates.of(list(used), media.is_video[used])
+    templates = MediaGroups.of(list(used), media.is_video[used])
     return Verification(templates, pairs, same, dealt if has_folds else None)
 
 

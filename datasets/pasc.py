@@ -13,7 +13,7 @@ from marn_jax.datasets.base import FaceDataset, Medium
 from marn_jax.datasets.official_files import corners, largest_of_each_frame, read_columns, slashes
 from marn_jax.errors import InputError
 from marn_jax.faces.footage import Marks
-from marn_jax.features.protocols import Protocol, Templates, Verification
+from marn_jax.features.protocols import MediaGroups, Protocol, Verification
 
 _EXPERIMENTS = ("control", "handheld")
 _MATCH = 0xFF
@@ -65,7 +65,7 @@ class Pasc(FaceDataset):
                 used = np.triu(np.ones_like(same), 1)
             used &= (places[:, None] >= 0) & (places >= 0)
             if same[used].any() and not same[used].all():
-                templates = Templates.of(range(len(rows)), is_video=True)
+                templates = MediaGroups.of(range(len(rows)), is_video=True)
                 protocols[name] = Verification(templates, places[np.argwhere(used)], same[used])
         return protocols
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 import jax.numpy as jnp
@@ -14,20 +15,19 @@ _DTYPES = ("float32", "bfloat16", "float16")
 
 def option_types(module: type) -> dict[str, Any]:
     """Fields that hold plain values or a dtype. An activation or an initialiser is code."""
-    hints, types = get_type_hints(module), {}
-    for field in dataclasses.fields(module):
-        if field.name not in ("name", "parent") and (
-            _is_dtype(field.name)
-            or field.default is dataclasses.MISSING
-            or _is_plain(field.default)
-        ):
-            types[field.name] = hints[field.name]
-    return types
+    hints: dict[str, Any] = {}
+    with suppress(NameError):  # An annotation may name what only a type checker imports.
+        hints = get_type_hints(module)
+    return {
+        name: hints.get(name, Any)
+        for name, default in _defaults(module).items()
+        if _is_dtype(name) or default is dataclasses.MISSING or _is_plain(default)
+    }
 
 
 def build_options(module: type, given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """Those of `given` that the module has, as its constructor takes them."""
-    defaults = {field.name: field.default for field in dataclasses.fields(module)}
+    defaults = _defaults(module)
     for name, default in defaults.items():
         if default is dataclasses.MISSING and name not in given:
             raise InputError(f"{module.__name__} has no default for {name}; set {prefix}{name}")
@@ -44,6 +44,14 @@ def options_of(module: Any) -> dict[str, Any]:
     return {
         name: jnp.dtype(value).name if _is_dtype(name) and value is not None else _listed(value)
         for name, value in values.items()
+    }
+
+
+def _defaults(module: type) -> dict[str, Any]:
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(module)
+        if field.init and field.name not in ("name", "parent")
     }
 
 

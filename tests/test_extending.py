@@ -15,7 +15,16 @@ from marn_jax import InputError
 from marn_jax.aggregators import contract, registry
 from marn_jax.cli.main import main
 from marn_jax.training.losses.registry import LOSSES
-from tests.support import QUICK, logged, marn, noise_tree, picture_fields, refusal, save_npz
+from tests.support import (
+    QUICK,
+    logged,
+    marn,
+    noise_tree,
+    picture_fields,
+    refusal,
+    save_npz,
+    synthetic_arrays,
+)
 from tests.test_manual import blocks
 
 DATA, CONFIG, COMMANDS, LOADING, CUE, DATASET = (code for _, code in blocks("docs/extending.md"))
@@ -82,6 +91,7 @@ def test_the_manuals_transformer_trains_resumes_is_compared_and_is_exported():
         ('= ("face_height",)', '= ("face_height")', {}, "add a comma"),
         ("nn.gelu(x)", "nn.gelu(x @ x)", {}, "mine.py, line 28: TypeError"),
         (".sum(axis=-1)", "", {}, "the score of TinyTransformer must have the shape"),
+        ("self, first, second", "self, first", {}, "score must take (self, first, second)"),
         ("misses + alarms,", "logits,", {}, "must return a scalar"),
         ("", "", {"train.loss_options.sharp": 1}, "did you mean 'train.loss_options.sharpness'"),
         ("", "", {"train.group_rates.encodr": 1}, "did you mean 'encoder'"),
@@ -147,6 +157,27 @@ def test_a_plain_module_and_a_function_train_with_new_keys_and_untouched_statist
     )
     marn_jax.register_loss("pull", lambda batch, power=1.0: 2 * pull(batch, power))
     assert "pull loss's code" in refusal("train", "features", "w0", fields)
+
+
+class Centred(contract.AggregatorModule):
+    def fit(self, batch):
+        return {"mean": batch.features.mean(axis=(0, 1), where=batch.mask[..., None])}
+
+    def __call__(self, batch):
+        centred = batch.features - self.get_variable("constants", "mean", 0)
+        return contract.weighted_sum(contract.uniform_weights(batch), centred, batch)
+
+
+def test_a_method_that_is_only_fitted_learns_from_the_training_people_alone():
+    marn_jax.register_aggregator("centred", Centred)
+    arrays = synthetic_arrays()
+    splits = np.repeat(["train", "validation", "test"], 32)
+    arrays["features"] += np.where(splits == "train", 50, -50).repeat(arrays["lengths"])[:, None]
+    fields = {"data.path": save_npz(Path(), arrays, splits=splits), "model.name": "centred"}
+    marn("train", "features", "w", fields | {"baselines": "", "train.steps": 0})
+    np.testing.assert_allclose(
+        marn_jax.load_aggregator("w").variables["constants"]["mean"], 50, atol=3
+    )
 
 
 class ByBrightness(contract.AggregatorModule):

@@ -19,11 +19,11 @@ Variables = dict[str, Any]  # Linen's collections.
 
 
 def has_own_score(module: AggregatorModule) -> bool:
-    return type(module).score is not AggregatorModule.score
+    return _method(module, "score") is not AggregatorModule.score
 
 
 def has_fit(module: AggregatorModule) -> bool:
-    return type(module).fit is not AggregatorModule.fit
+    return _method(module, "fit") is not AggregatorModule.fit
 
 
 def widened(batch: TemplateBatch) -> TemplateBatch:
@@ -49,7 +49,7 @@ def pool(module: AggregatorModule, batch: TemplateBatch) -> Pooled:
 
 def score(module: AggregatorModule, first: Array, second: Array) -> Array:
     """Calls a bound module's comparison."""
-    scores = module.score(first, second)
+    scores = _method(module, "score")(module, first, second)
     name = f"the score of {type(module).__name__}"
     _require_shape(name, scores, "[len(first), len(second)]", len(first), len(second))
     return scores.astype(jnp.float32)
@@ -115,6 +115,12 @@ def _trace(
     if module.uses_references:
         example = replace(example, references=example.features[:, 0])
     return jax.eval_shape(lambda batch: init_module(module, jax.random.key(0), batch), example)
+
+
+def _method(module: AggregatorModule, name: str) -> Any:
+    """From the class, as a layer or a field may have the same name."""
+    method = getattr(type(module), name)
+    return method if callable(method) else getattr(AggregatorModule, name)
 
 
 def _require_shape(what: str, value: Any, meaning: str, *sizes: int | None) -> None:

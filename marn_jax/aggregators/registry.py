@@ -1,5 +1,6 @@
 """Every aggregator by name."""
 
+import inspect
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,6 +66,15 @@ def register_aggregator(name: str, module: type[nn.Module]) -> None:
         module = type(module.__name__, (module, AggregatorModule), own)
     if isinstance(module.extras, str):  # type: ignore[attr-defined]
         raise InputError(f"the extras of {name} must be a tuple of names; add a comma")
+    for method, arguments in (("score", ("first", "second")), ("fit", ("batch",))):
+        try:
+            if callable(own_method := getattr(module, method)):
+                inspect.signature(own_method).bind("self", *arguments)
+        except TypeError as error:
+            raise InputError(
+                f"{module.__name__}.{method} must take (self, {', '.join(arguments)}); "
+                "rename it if it is only a helper"
+            ) from error
     AGGREGATORS[name] = module  # type: ignore[assignment]
 
 

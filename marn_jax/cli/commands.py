@@ -11,7 +11,7 @@ from absl import flags
 
 from marn_jax.errors import InputError
 from marn_jax.fields import as_sequence
-from marn_jax.files import cache_folder
+from marn_jax.libraries import keep_compiled_programs
 from marn_jax.pipeline.configs import bundled_configs, load_experiment
 from marn_jax.pipeline.workdir import local_folder
 from marn_jax.settings import Experiment
@@ -89,14 +89,10 @@ def _share(flag: str, text: str) -> tuple[int, int]:
 
 
 def set_up_jax() -> None:
-    import jax
-
     from marn_jax.devices import keep_freed_memory
 
     keep_freed_memory()
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    keep_compiled_programs()
 
 
 def run(call: Invocation) -> None:

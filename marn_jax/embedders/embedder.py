@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from marn_jax.devices import on_accelerator
 from marn_jax.embedders.inner import Moments, inner_extras
 from marn_jax.embedders.preprocessing import PRESETS, Preprocessing, preset_named
 from marn_jax.embedders.published import SFACE
@@ -92,7 +91,7 @@ class Embedder:
             embeddings, moments = forward(weights, self._preprocessing.apply(crops))
             return {"features": embeddings} | extras(moments)
 
-        return BatchedNetwork(run, weights, *((256, 16) if on_accelerator() else (16, 2)))
+        return BatchedNetwork(run, weights, cpu=(16, 2), accelerator=(256, 16))
 
 
 def load_embedder(

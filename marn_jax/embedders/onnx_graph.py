@@ -18,9 +18,8 @@ from marn_jax.embedders.onnx_folding import fold, split_constants
 from marn_jax.embedders.onnx_node import Node, Subgraph, Tensor
 from marn_jax.embedders.onnx_operators import Value, run_node
 from marn_jax.errors import InputError
+from marn_jax.kernels.batches import map_images
 
-# On a CPU, this many images' activations fit the cache.
-_MICRO_BATCH = 2
 _RESCALING = {"Identity", "Cast", "Add", "Sub", "Mul", "Div", "BatchNormalization"}
 _REARRANGING = {"Transpose", "Slice", "Gather", "Split", "Concat", "Squeeze", "Unsqueeze"}
 _RESIZING = {"Shape", "Reshape", "Resize"}
@@ -137,10 +136,7 @@ class Graph:
             for node in self.nodes
         )
         with _naming(self.path):
-            if jax.default_backend() == "cpu" and not has_winograd:
-                values, early = jax.lax.map(trunk, values, batch_size=_MICRO_BATCH)
-            else:
-                values, early = jax.vmap(trunk)(values)
+            values, early = map_images(trunk, values, has_winograd)
             values, late = jax.vmap(partial(run, self.nodes[cut:], set(self.outputs)))(values)
             if self.outputs[0] not in values:
                 raise InputError(f"its output {self.outputs[0]!r} does not depend on the image")

@@ -20,7 +20,7 @@ from marn_jax.features.protocols import (
     AllPairs,
     Classification,
     Identification,
-    Templates,
+    MediaGroups,
     Verification,
 )
 
@@ -124,7 +124,7 @@ def _cells(
         yield Pairs(rows[row], column, scores[compared], same[compared], genuine[compared])
 
 
-def _side(templates: Templates, media: Media) -> Side:
+def _side(templates: MediaGroups, media: Media) -> Side:
     """A template is named after its media. Long lists are cut short, and numbered if then alike."""
     names, rows = media.names[templates.first_media].tolist(), templates.first_media.copy()
     pooled: dict[str, list[str]] = {}

@@ -17,25 +17,27 @@ _PROBES_AT_ONCE = 50
 # Each stress takes and gives a clip's rows of the store, so that extras follow their frames.
 
 
-def _duplicate(rows: np.ndarray, share: float, worst: int, **_: object) -> np.ndarray:
-    """Repeats the frame least like the person, until its copies are `share` of the clip."""
+def _duplicate(rows: np.ndarray, fraction: float, worst: int, **_: object) -> np.ndarray:
+    """Repeats the frame least like the person, until its copies are `fraction` of the clip."""
     counts = np.ones(len(rows), int)
-    counts[worst] += round(len(rows) * share / (1 - share))
+    counts[worst] += round(len(rows) * fraction / (1 - fraction))
     return np.repeat(rows, counts)
 
 
 def _intrude(
-    rows: np.ndarray, share: float, other: np.ndarray, rng: np.random.Generator, **_: object
+    rows: np.ndarray, fraction: float, other: np.ndarray, rng: np.random.Generator, **_: object
 ) -> np.ndarray:
-    """Inserts a stretch of another person's clip that makes up `share` of the result."""
+    """Inserts a stretch of another person's clip that makes up `fraction` of the result."""
     at = rng.integers(len(rows) + 1)
-    stretch = _resample(other, round(len(rows) * share / (1 - share)))
+    stretch = _resample(other, round(len(rows) * fraction / (1 - fraction)))
     return np.concatenate([rows[:at], stretch, rows[at:]])
 
 
-def _shuffle(rows: np.ndarray, share: float, rng: np.random.Generator, **_: object) -> np.ndarray:
+def _shuffle(
+    rows: np.ndarray, fraction: float, rng: np.random.Generator, **_: object
+) -> np.ndarray:
     order = np.arange(len(rows))
-    moved = rng.choice(len(rows), round(share * len(rows)), replace=False)
+    moved = rng.choice(len(rows), round(fraction * len(rows)), replace=False)
     order[np.sort(moved)] = moved
     return rows[order]
 

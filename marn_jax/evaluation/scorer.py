@@ -15,7 +15,7 @@ from marn_jax.features import protocols
 from marn_jax.features.protocols import (
     AllPairs,
     Identification,
-    Templates,
+    MediaGroups,
     Verification,
 )
 from marn_jax.features.store import FeatureStore
@@ -52,7 +52,7 @@ class Scorer:
     ):
         self._recogniser, self._store, self._convention = recogniser, store, convention
         self._pooled: dict[tuple[bytes, bool], np.ndarray] = {}
-        self._classified: dict[Templates, np.ndarray] = {}
+        self._classified: dict[MediaGroups, np.ndarray] = {}
 
     def score(self, protocol: protocols.Protocol, twin: "Scorer | None" = None) -> Outcome:
         """A `twin` has the same media at another quality: the gallery, or pairs' second sides."""
@@ -94,7 +94,7 @@ class Scorer:
         scores = self._class_scores(protocol.templates)
         return of_classes(protocol, media, scores, self._recogniser.about["classes"])
 
-    def _class_scores(self, templates: Templates) -> np.ndarray:
+    def _class_scores(self, templates: MediaGroups) -> np.ndarray:
         if templates not in self._classified:
             read = read_templates(self._store, templates)
             self._classified[templates] = self._recogniser.class_scores(read)
@@ -116,7 +116,7 @@ class Scorer:
             vectors.var(0).sum() < least * np.mean(vectors**2, 0).sum()
         )
 
-    def vectors(self, templates: Templates) -> np.ndarray:
+    def vectors(self, templates: MediaGroups) -> np.ndarray:
         keys = [
             (templates[i].tobytes(), bool(templates.is_video[i])) for i in range(len(templates))
         ]

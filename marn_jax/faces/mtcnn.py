@@ -33,8 +33,8 @@ class Mtcnn:
         hashes = [file_sha256(path) for path in paths.values()]
         self.identity = {"name": "mtcnn", "sha256": hashes, "threshold": threshold}
         self._pnet, self._rnet, self._onet = (
-            BatchedNetwork(partial(forward, name), load_weights(paths[name], name), batch, batch)
-            for name, batch in (("pnet", 1), ("rnet", 32), ("onet", 4))
+            BatchedNetwork(partial(forward, name), load_weights(paths[name], name), sizes, sizes)
+            for name, sizes in (("pnet", (1, 1)), ("rnet", (32, 32)), ("onet", (4, 4)))
         )
 
     def detect(self, frames: Sequence[np.ndarray]) -> list[Detections]:

@@ -63,10 +63,9 @@ class YuNet:
 def _networks(path: Path) -> tuple[BatchedNetwork, BatchedNetwork]:
     """For whole frames and for windows. Detectors share them, as each shape is slow to trace."""
     graph = import_graph(path, "float32")
-    batches = (4, 1) if jax.default_backend() == "cpu" else (16, 16)
     return (
-        BatchedNetwork(partial(_candidates, graph), graph.weights, 1, 1),
-        BatchedNetwork(partial(_central, graph), graph.weights, *batches),
+        BatchedNetwork(partial(_candidates, graph), graph.weights, (1, 1), (1, 1)),
+        BatchedNetwork(partial(_central, graph), graph.weights, cpu=(4, 1), accelerator=(16, 16)),
     )
 
 

@@ -10,8 +10,8 @@ from marn_jax.features.protocols import (
     AllPairs,
     Classification,
     Identification,
+    MediaGroups,
     Protocol,
-    Templates,
 )
 
 # name: the kind of the probes' media, whether they are pooled into sets, whether an aggregator
@@ -38,7 +38,7 @@ def derive_protocols(
     """
     rows = np.flatnonzero(media.splits == split)
     if closed_set:
-        templates = Templates.of(list(rows), media.is_video[rows])
+        templates = MediaGroups.of(list(rows), media.is_video[rows])
         return {"classification": Classification(templates)} if len(rows) else {}
     people = [rows[group] for group in group_rows(media.subject_ids[rows])]
     for wanted in [names] if names else [("clip_to_still", "clip_to_clip"), ("still_to_still",)]:
@@ -65,7 +65,7 @@ def all_pairs(media: Media, rows: np.ndarray) -> AllPairs | None:
     sources = np.unique([media.subject_ids[rows], media.source_ids[rows]], axis=1)
     if not 1 < len(subjects) < sources.shape[1]:
         return None
-    return AllPairs(Templates.of(list(rows), media.is_video[rows]))
+    return AllPairs(MediaGroups.of(list(rows), media.is_video[rows]))
 
 
 def _identification(
@@ -93,8 +93,8 @@ def _identification(
     if len(gallery) < 2 or not probes:
         return None
     return Identification(
-        Templates.of(probes, as_video),
-        Templates.of(gallery, gallery_kind == "video"),
+        MediaGroups.of(probes, as_video),
+        MediaGroups.of(gallery, gallery_kind == "video"),
         parts=np.arange(len(gallery)) % 2,
         sources_apart=True,
     )

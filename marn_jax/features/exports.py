@@ -7,18 +7,25 @@ unchanged, as people edit such files.
 import json
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from marn_jax.errors import InputError
+from marn_jax.features import protocols
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Protocol, Templates
 from marn_jax.features.store import FeatureStore, frame_digests
 from marn_jax.files import atomic_write, fingerprint
 
 FORMAT = 1
-_KINDS = {kind.__name__: kind for kind in (*get_args(Protocol), Templates)}
+_KINDS = {
+    "templates": protocols.MediaGroups,
+    "verification": protocols.Verification,
+    "identification": protocols.Identification,
+    "all_pairs": protocols.AllPairs,
+    "classification": protocols.Classification,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def write_npz(store: FeatureStore, path: Path) -> None:
@@ -28,8 +35,8 @@ def write_npz(store: FeatureStore, path: Path) -> None:
     arrays |= {f"frame_{name}": values for name, values in store.extras.items()}
 
     def stowed(value: Any) -> Any:
-        if type(value).__name__ in _KINDS:
-            return {"kind": type(value).__name__} | {
+        if type(value) in _NAMES:
+            return {"kind": _NAMES[type(value)]} | {
                 f.name: stowed(getattr(value, f.name)) for f in fields(value)
             }
         if isinstance(value, np.ndarray):
@@ -67,8 +74,8 @@ def with_origin(store: FeatureStore, arrays: dict[str, np.ndarray], path: Path) 
         }
         if origin["labels"] == _labels_key(store.media):
             dataset = origin["dataset"] | {"fingerprint": dataset["fingerprint"]}
-            protocols = {name: restored(each) for name, each in origin["protocols"].items()}
-            store = replace(store, protocols=protocols)
+            official = {name: restored(each) for name, each in origin["protocols"].items()}
+            store = replace(store, protocols=official)
         if origin["frames"] == fingerprint(store.media.contents.tolist()):
             embedder = origin["embedder"]
             store = replace(

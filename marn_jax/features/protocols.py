@@ -12,7 +12,7 @@ from marn_jax.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Templates:
+class MediaGroups:
     """Each template pools one or more media of one subject."""
 
     media: np.ndarray  # Rows of the media table, template after template.
@@ -20,7 +20,7 @@ class Templates:
     is_video: np.ndarray  # [n]
 
     @classmethod
-    def of(cls, groups: Sequence[Any], is_video: Any) -> "Templates":
+    def of(cls, groups: Sequence[Any], is_video: Any) -> "MediaGroups":
         """From one media row, or one list of rows, for each template."""
         rows = [np.atleast_1d(group) for group in groups]
         return cls(
@@ -44,15 +44,17 @@ class Templates:
     def first_media(self) -> np.ndarray:
         return self.media[self.starts]
 
-    def only(self, kept: np.ndarray) -> "Templates":
-        return Templates(self.media[kept.repeat(self.sizes)], self.sizes[kept], self.is_video[kept])
+    def only(self, kept: np.ndarray) -> "MediaGroups":
+        return MediaGroups(
+            self.media[kept.repeat(self.sizes)], self.sizes[kept], self.is_video[kept]
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Verification:
     """Pairs of templates to accept or reject."""
 
-    templates: Templates
+    templates: MediaGroups
     pairs: np.ndarray  # [p, 2] into `templates`
     same: np.ndarray  # [p]
     folds: np.ndarray | None = None  # [p]: a fold's threshold is chosen on the other folds.
@@ -66,8 +68,8 @@ class Identification:
     the other parts' probes have no mate, and are averaged over the parts, as in IJB-S.
     """
 
-    probes: Templates
-    gallery: Templates
+    probes: MediaGroups
+    gallery: MediaGroups
     parts: np.ndarray  # [gallery]
     # Whether templates of one source are never compared. An official list is scored as it stands.
     sources_apart: bool = False
@@ -77,14 +79,14 @@ class Identification:
 class Classification:
     """Templates to assign to the people that a classifier was trained on."""
 
-    templates: Templates
+    templates: MediaGroups
 
 
 @dataclass(frozen=True, eq=False)
 class AllPairs:
     """Every two templates from different sources, to accept or reject. They are never listed."""
 
-    templates: Templates
+    templates: MediaGroups
 
 
 Protocol = Verification | AllPairs | Identification | Classification
@@ -141,7 +143,7 @@ def named_pairs(
     # With a single fold there would be no other to choose its threshold on.
     folds = table[:, 3] if np.ptp(table[:, 3]) else np.arange(len(table)) % 10
     return Verification(
-        Templates.of(range(len(names)), is_video), table[:, :2], table[:, 2] == 1, folds
+        MediaGroups.of(range(len(names)), is_video), table[:, :2], table[:, 2] == 1, folds
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from marn_jax.errors import InputError
 from marn_jax.features.media import Media, group_rows
-from marn_jax.features.protocols import Identification, Templates
+from marn_jax.features.protocols import Identification, MediaGroups
 
 _SPELLINGS = {"gallery": "gallery", "probe": "probe", "probes": "probe", "query": "probe", "": ""}
 
@@ -45,7 +45,9 @@ def probe_to_gallery(media: Media, roles: np.ndarray, usable: np.ndarray) -> Ide
     mated = np.isin(media.subject_ids[probes], media.subject_ids[enrolled])
     if len(groups) < 2 or not mated.any():
         return None
-    gallery = Templates.of(groups, [media.is_video[group].any() for group in groups])
+    gallery = MediaGroups.of(groups, [media.is_video[group].any() for group in groups])
     # Without probes of strangers, each half of the gallery gives the other half its strangers.
     parts = np.arange(len(groups)) % 2 if mated.all() else np.zeros(len(groups), int)
-    return Identification(Templates.of(list(probes), media.is_video[probes]), gallery, parts, True)
+    return Identification(
+        MediaGroups.of(list(probes), media.is_video[probes]), gallery, parts, True
+    )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from marn_jax.features.extras import Extras, ExtraTypes
-from marn_jax.features.protocols import Templates
+from marn_jax.features.protocols import MediaGroups
 from marn_jax.features.store import FeatureStore
 
 
@@ -112,7 +112,7 @@ class TemplateBatch:
 
 
 def read_templates(
-    store: FeatureStore, templates: Templates, extras: Iterable[str] = ()
+    store: FeatureStore, templates: MediaGroups, extras: Iterable[str] = ()
 ) -> list[Template]:
     """Views of the store: nothing is read until a batch is padded."""
     return [

@@ -7,20 +7,33 @@ from typing import Any
 import jax
 import numpy as np
 
-from marn_jax.devices import usable_cores
+from marn_jax.devices import on_accelerator, usable_cores
+
+Sizes = tuple[int, int]
+
+_MICRO_BATCH = 2  # On a CPU, this many images' activations fit the cache.
+
+
+def map_images(function: Callable[[Any], Any], images: Any, has_large_kernels: bool) -> Any:
+    """`jax.vmap(function)(images)`. Large kernels want many images for each reading."""
+    if on_accelerator() or has_large_kernels:
+        return jax.vmap(function)(images)
+    return jax.lax.map(function, images, batch_size=_MICRO_BATCH)
 
 
 class BatchedNetwork:
-    """Wraps `function(weights, images)`; any count of images costs at most two compilations."""
+    """Wraps `function(weights, images)`; any count of images costs at most two compilations.
 
-    def __init__(self, function: Callable[..., Any], weights: Any, batch: int, small_batch: int):
+    Each kind of device has the sizes of a full batch and of a small one.
+    """
+
+    def __init__(self, function: Callable[..., Any], weights: Any, cpu: Sizes, accelerator: Sizes):
         self._function = jax.jit(function)
         self._replicas = [jax.device_put(weights, device) for device in jax.local_devices()]
-        self._batch, self._small_batch = batch, small_batch
+        self._batch, self._small_batch = accelerator if on_accelerator() else cpu
         # Whole batches side by side use a CPU better than threads inside each small operation,
         # and on an accelerator the second batch's transfer overlaps the first's arithmetic.
-        on_cpu = jax.default_backend() == "cpu"
-        self._threads = usable_cores() if on_cpu else 2 * len(self._replicas)
+        self._threads = 2 * len(self._replicas) if on_accelerator() else usable_cores()
 
     @property
     def preferred_batch_size(self) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from marn_jax.devices import on_accelerator
 from marn_jax.errors import require_choice
 from marn_jax.kernels.winograd import convolve_tiles, transform_kernel
 
@@ -21,9 +21,7 @@ def resolve_precision(precision: str) -> str:
     if precision != "auto":
         return precision
     cpu = Path("/proc/cpuinfo")
-    has_units = jax.default_backend() != "cpu" or (
-        cpu.exists() and "avx512_bf16" in cpu.read_text()
-    )
+    has_units = on_accelerator() or (cpu.exists() and "avx512_bf16" in cpu.read_text())
     return "bfloat16" if has_units else "float32"
 
 
@@ -42,7 +40,7 @@ def lower_kernel(kernel: np.ndarray, keeps_size: bool, precision: str) -> np.nda
 
     `keeps_size` says that its convolution is ungrouped, with stride 1 and padding 1 if 3x3.
     """
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = not on_accelerator()
     if on_cpu and keeps_size and kernel.shape[:2] == (3, 3) and min(kernel.shape[2:]) >= 64:
         kernel = transform_kernel(kernel, precision)
     elif on_cpu and kernel.shape[:2] != (1, 1):
@@ -64,7 +62,7 @@ def convolve(
         return convolve_tiles(images, kernel, partial(matmul, precision=precision))
     height, width, channels_in, channels_out = kernel.shape
     groups = images.shape[-1] // channels_in
-    if jax.default_backend() == "cpu":
+    if not on_accelerator():
         if (height, width, groups) == (1, 1, 1):
             picked = jnp.pad(images, ((0, 0), *padding, (0, 0)))[:, :: strides[0], :: strides[1]]
             product = matmul(picked.reshape(-1, channels_in), kernel[0, 0], precision)
@@ -88,7 +86,7 @@ def convolve(
 
 def max_pool(images: Array, window: Pair, strides: Pair, padding: Sequence[Pair]) -> Array:
     """Of `[n, H, W, C]`. On a CPU, maxima of shifted copies are far faster than XLA's own."""
-    if jax.default_backend() == "cpu" and max(window) <= 3:
+    if not on_accelerator() and max(window) <= 3:
         return reduce(jnp.maximum, _taps(images, window, strides, padding, fill=-np.inf))
     padding = ((0, 0), *padding, (0, 0))
     return lax.reduce_window(images, -np.inf, lax.max, (1, *window, 1), (1, *strides, 1), padding)

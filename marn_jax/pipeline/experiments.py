@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from marn_jax.libraries import quieten_libraries
+from marn_jax.devices import wait_for_hosts
+from marn_jax.libraries import keep_compiled_programs, quieten_libraries
 from marn_jax.pipeline.cells import methods_named
 from marn_jax.pipeline.configs import load_experiment
 from marn_jax.pipeline.first_release import as_begun
@@ -31,9 +32,11 @@ def run(
     `{"train.steps": 5}`. With `restart`, what the workdir holds is first deleted.
     """
     quieten_libraries()
+    keep_compiled_programs()
     folder, overrides = local_folder(workdir), dict(overrides or {})
     experiment = in_workdir(load_experiment(config, folder, overrides), folder, overrides, restart)
     run_experiment(experiment, folder)
+    wait_for_hosts()
     return json.loads((folder / "results.json").read_bytes())
 
 

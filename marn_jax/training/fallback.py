@@ -10,7 +10,7 @@ from scipy.special import ndtr, stdtrit
 from marn_jax.aggregators.registry import build_module
 from marn_jax.evaluation.scorer import Scorer
 from marn_jax.features.media import Media, group_rows
-from marn_jax.features.protocols import Templates
+from marn_jax.features.protocols import MediaGroups
 from marn_jax.features.store import FeatureStore
 from marn_jax.inference.trained import Aggregator
 
@@ -54,7 +54,7 @@ def _accept_rates(aggregator: Aggregator, store: FeatureStore, rows: np.ndarray)
     media, is_video = store.media, store.media.is_video[rows]
     if not len(rows):
         return np.zeros(0)
-    vectors = Scorer(aggregator, store).vectors(Templates.of(list(rows), is_video))
+    vectors = Scorer(aggregator, store).vectors(MediaGroups.of(list(rows), is_video))
     scores = aggregator.score(vectors, vectors)
     subjects, sources = media.subject_ids[rows], media.source_ids[rows]
     same, apart = subjects[:, None] == subjects, sources[:, None] != sources

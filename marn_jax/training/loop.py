@@ -54,7 +54,7 @@ def train(tasks: Sequence[Task], settings: LoopSettings, folders: Sequence[Path]
 
     lead = tasks[0]
     with watch_for_preemption() as preempted, ExitStack() as stack:
-        runs = [_Run(*each, settings, stack) for each in zip(tasks, folders, strict=True)]
+        runs = [_Progress(*each, settings, stack) for each in zip(tasks, folders, strict=True)]
         starts = [run.step for run in runs]
 
         def strides(done: int) -> Iterator[range]:
@@ -96,7 +96,7 @@ def _strides(done: int, settings: LoopSettings, longest: int, starts: list[int])
         yield range(first, done + 1)
 
 
-class _Run:
+class _Progress:
     """One task's progress, with its log and its checkpoints."""
 
     def __init__(self, task: Task, folder: Path, settings: LoopSettings, stack: ExitStack):

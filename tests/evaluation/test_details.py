@@ -14,7 +14,7 @@ from marn_jax.features.protocols import (
     AllPairs,
     Classification,
     Identification,
-    Templates,
+    MediaGroups,
     Verification,
 )
 from marn_jax.reporting.bootstrap import measure_rows
@@ -24,7 +24,7 @@ PEOPLE = 30
 SUBJECTS = np.arange(4 * PEOPLE) % PEOPLE
 NAMES = np.array([f"m{row}" for row in range(len(SUBJECTS))])
 MEDIA = Media(NAMES, np.ones(len(NAMES), int), SUBJECTS.astype(str), NAMES, NAMES, NAMES)
-EVERY = Templates.of(range(len(NAMES)), True)
+EVERY = MediaGroups.of(range(len(NAMES)), True)
 
 
 def draw(rng, noise=1.0):
@@ -59,7 +59,7 @@ def test_few_scores_are_kept_yet_the_eer_and_the_worst_pairs_are_exact(kind, mon
     pairs = np.argwhere(NAMES[:, None] != NAMES if "twins" in kind else np.tri(120, k=-1).T)
     if kind == "search":
         pairs = np.argwhere(np.ones((90, PEOPLE))) + np.array([PEOPLE, 0])
-        sides = Templates.of(range(PEOPLE, 120), True), Templates.of(range(PEOPLE), True)
+        sides = MediaGroups.of(range(PEOPLE, 120), True), MediaGroups.of(range(PEOPLE), True)
         given = Identification(*sides, np.zeros(PEOPLE)), MEDIA, vectors[PEOPLE:], vectors[:PEOPLE]
         score, compare = scoring.identify, comparisons.of_search
     elif kind.startswith("all"):
@@ -89,8 +89,8 @@ def test_few_scores_are_kept_yet_the_eer_and_the_worst_pairs_are_exact(kind, mon
 
 def test_probes_are_named_with_their_mates_and_rivals(tmp_path):
     media = replace(MEDIA, names=np.array(["=a,b", *NAMES[1:]]))
-    probes = Templates.of([[30, 60], [31, 61, 91, 1], 32, 5], True)
-    protocol = Identification(probes, Templates.of([0, 1, 2, 90], False), np.array([0, 1, 0, 0]))
+    probes = MediaGroups.of([[30, 60], [31, 61, 91, 1], 32, 5], True)
+    protocol = Identification(probes, MediaGroups.of([0, 1, 2, 90], False), np.array([0, 1, 0, 0]))
     vectors = np.array([[1, 3, 0, 2], [1, 5, 0, 0], [0, 0, 0, 0], [1, 2, 3, 0.0]])
     given = protocol, media, vectors, np.eye(4)
     named = comparisons.of_search(*given, score_tables.dot_products)
@@ -110,7 +110,12 @@ def test_probes_are_named_with_their_mates_and_rivals(tmp_path):
 
 
 def test_a_closed_sets_shots_are_named_with_their_classes(tmp_path):
-    given = Classification(Templates.of([0, 1], True)), MEDIA, np.array([[3, 1.0]] * 2), ["0", "1"]
+    given = (
+        Classification(MediaGroups.of([0, 1], True)),
+        MEDIA,
+        np.array([[3, 1.0]] * 2),
+        ["0", "1"],
+    )
     write_scores(tmp_path, "p", scoring.classify(*given), comparisons.of_classes(*given), False)
     assert (tmp_path / "scores/p.probes.csv").read_text().splitlines()[1:] == [
         "m0,0,0,3.0,1,1,1,1.0",

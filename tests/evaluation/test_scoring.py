@@ -12,7 +12,7 @@ from marn_jax.features.protocols import (
     AllPairs,
     Classification,
     Identification,
-    Templates,
+    MediaGroups,
     Verification,
 )
 from tests.support import unit
@@ -30,8 +30,8 @@ MEDIA = Media(
     {"odd": (SUBJECTS % 2).astype(str)},
 )
 SEARCH = Identification(
-    Templates.of(range(PEOPLE, len(NAMES)), True),
-    Templates.of(range(PEOPLE), False),
+    MediaGroups.of(range(PEOPLE, len(NAMES)), True),
+    MediaGroups.of(range(PEOPLE), False),
     np.arange(PEOPLE) % 2,
 )
 _rng = np.random.default_rng(0)
@@ -80,7 +80,7 @@ def test_weights_act_as_repeated_probes_and_survive_saving(tmp_path):
 def test_thinned_impostors_keep_their_people_and_their_threshold(monkeypatch):
     monkeypatch.setattr(score_tables, "_SCORES_PER_BLOCK", 1000)
     monkeypatch.setattr("marn_jax.evaluation.impostors._SCORES_PER_OCTAVE", 64)
-    found = scoring.verify_all(AllPairs(Templates.of(range(len(NAMES)), True)), MEDIA, VECTORS)
+    found = scoring.verify_all(AllPairs(MediaGroups.of(range(len(NAMES)), True)), MEDIA, VECTORS)
     table, kept = VECTORS @ VECTORS.T, found.impostors
     assert len(kept.scores) < kept.multiplicities.sum() / 2
     for score, people in zip(kept.scores, found.people[kept.people.T], strict=True):
@@ -121,7 +121,7 @@ def test_pair_scores_are_dot_products(table, monkeypatch):
     np.testing.assert_allclose(scoring.pair_scores(vectors, pairs), expected, atol=1e-12)
     same = np.equal(*SUBJECTS[pairs.T])
     found = scoring.verify(
-        Verification(Templates.of(range(len(NAMES)), True), pairs, same), MEDIA, vectors
+        Verification(MediaGroups.of(range(len(NAMES)), True), pairs, same), MEDIA, vectors
     )
     assert found.metrics()["tar@1%"] == pytest.approx(
         metrics.tar_at_far(expected[same], expected[~same], 0.01)
@@ -131,7 +131,7 @@ def test_pair_scores_are_dot_products(table, monkeypatch):
 def test_frame_level_accuracy_weighs_shots_by_length():
     scores = np.array([[1, 0], [1, 0], [1, 0.0]])  # Right, wrong, and a person it does not know.
     found = scoring.classify(
-        Classification(Templates.of([0, 1, 2], True)), MEDIA, scores, ["0", "1"]
+        Classification(MediaGroups.of([0, 1, 2], True)), MEDIA, scores, ["0", "1"]
     ).metrics()
     assert found == pytest.approx({"shot_accuracy": 1 / 3, "frame_accuracy": 1 / 6})
 
@@ -153,7 +153,7 @@ def test_all_pairs_in_blocks_equal_the_listed_pairs(has_twins, monkeypatch):
             scores[SUBJECTS[a] == SUBJECTS[b]].append(
                 -np.inf if is_empty else vectors[a] @ others[b]
             )
-    protocol = AllPairs(Templates.of(rows, True))
+    protocol = AllPairs(MediaGroups.of(rows, True))
     found = scoring.verify_all(protocol, media, vectors, twins if has_twins else None)
     assert len(found.subjects) == len(scores[True])
     for name in ("tar@1%", "tar@0.1%"):

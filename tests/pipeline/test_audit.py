@@ -9,7 +9,7 @@ import pytest
 from marn_jax import load_aggregator, load_embedder
 from marn_jax.cli.main import main
 from marn_jax.features.media import Media
-from marn_jax.features.protocols import Identification, Templates, media_of, without
+from marn_jax.features.protocols import Identification, MediaGroups, media_of, without
 from marn_jax.pipeline.people import hashes_of, people_among
 from tests.support import (
     QUICK,
@@ -130,7 +130,7 @@ def test_bare_numbers_are_one_person_where_two_datasets_list_the_same_clips():
 
 def test_official_lists_lose_the_people_who_were_seen():
     protocol = Identification(
-        Templates.of([[0, 1], [2], [3, 4]], True), Templates.of([5, 6, 7], False), np.arange(3)
+        MediaGroups.of([[0, 1], [2], [3, 4]], True), MediaGroups.of([5, 6, 7], False), np.arange(3)
     )
     kept = without(protocol, np.isin(np.arange(8), [2, 6]))
     assert (kept.probes.media.tolist(), kept.parts.tolist()) == ([0, 1, 3, 4], [0, 2])
