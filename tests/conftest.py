@@ -1,5 +1,6 @@
 import os
 import tarfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,10 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Tests spend their time compiling small programs, not running them.
 os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1"
+    "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 )
+if version("jaxlib").startswith("0.10."):  # Later releases lack the flag, and abort on it.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")
 
