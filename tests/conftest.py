@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers end together."""
-    slowest = ("test_clusters", "test_manual", "test_accelerators", "test_learning")
+    slowest = ("test_clusters", "test_manual", "test_accelerators", "test_contract")
     items.sort(key=lambda item: item.path.stem not in slowest)
 
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
 from marn_jax.features.templates import TemplateBatch
 
@@ -45,7 +45,7 @@ def context_cues(
     A frame of the wrong person may agree with the best frames, but not with most of them.
     """
     qualities, counted = _anchors(logits[..., None], batch), near.anchor_weights[..., None]
-    tempered = jax.lax.stop_gradient(qualities) * jnp.array(_TEMPERINGS, logits.dtype)
+    tempered = stop_gradient(qualities) * jnp.array(_TEMPERINGS, logits.dtype)
     weights = counted * nn.softmax(jnp.where(counted > 0, tempered, -1e30), axis=1)
     weights /= jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-20)  # [B, A, 3]
     others = nn.sigmoid((_OWN_COPY - near.cosines) * 100)

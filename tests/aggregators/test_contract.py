@@ -110,7 +110,9 @@ def test_padding_and_neighbours_change_nothing(name):
 
 
 @every_method
-def test_gradients_are_true_and_finite_with_one_frame_none_and_zero_frames(name):
+def test_gradients_are_true_and_finite_with_one_frame_none_and_zero_frames(name, monkeypatch):
+    # marn_plus holds its neighbours' weights still on purpose, which differences cannot know.
+    monkeypatch.setattr("marn_jax.aggregators.frame_context.stop_gradient", lambda x: x)
     """Also under a user's own `jit` and `vmap`, here over three sets of weights."""
     model = disturbed(name)
     templates = [*TEMPLATES, Template([np.zeros((2, SIZE))])]
@@ -137,7 +139,8 @@ def test_gradients_are_true_and_finite_with_one_frame_none_and_zero_frames(name)
     kernels = jax.tree.leaves_with_path(gradients)
     assert all(np.any(leaf) for path, leaf in kernels if leaf.ndim > 2 and path[-1].key != "bias")
     slope = sum(jax.tree.leaves(jax.tree.map(lambda g, p: np.sum(g[0] * p), gradients, parameters)))
-    assert slope == pytest.approx((values[2] - values[1]) / 0.002, rel=0.02, abs=2e-4 * values[0])
+    value, below, above = values.tolist()
+    assert slope == pytest.approx((above - below) / 0.002, rel=0.02, abs=2e-4 * value)
 
 
 @every_method

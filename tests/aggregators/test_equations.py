@@ -12,6 +12,7 @@ import torch
 from sklearn.linear_model import Ridge
 
 from marn_jax.aggregators.registry import build_module
+from marn_jax.features.extras import ExtraType
 from marn_jax.features.templates import Template, pad_templates
 from marn_jax.inference.classifier import count_votes
 from marn_jax.inference.trained import Aggregator
@@ -358,3 +359,13 @@ def test_matched_sizes_are_within_five_percent(layout):
 def test_votes_decide_and_probability_settles_a_draw():
     assert count_votes(np.array([[0.1, 0], [0.1, 0], [0, 9]])).argmax() == 0
     assert count_votes(np.array([[0.1, 0], [0, 9]])).argmax() == 1
+
+
+def test_ijb_pooling_weighs_frames_by_an_extra_and_counts_each_medium_once():
+    parts, scores = [frames(3), frames(5)], [np.linspace(0.1, 1, n, dtype="f") for n in (3, 5)]
+    extras = {"confidence": ExtraType(())}
+    module = build_module("avg_pool_media", {"weigh_by": "confidence"})
+    model = Aggregator("avg_pool_media", module, {}, SIZE, extras=extras)
+    expected = sum(score @ part / len(part) for score, part in zip(scores, parts, strict=True))
+    [vector] = model.vectors([Template(parts, extras={"confidence": scores})])
+    np.testing.assert_allclose(vector, unit(expected), atol=1e-6)

@@ -30,12 +30,14 @@ def test_a_clip_is_seeded_smooth_and_follows_its_script():
         photograph([190, 0, 0]),
         photograph([0, 0, 190]),
     )
-    clip, again, other = (
-        np.array(
-            list(simulate_clip(red, blue, script, (112, 96), np.random.default_rng(seed))), int
-        )
-        for seed in (1, 1, 2)
-    )
+
+    def simulated(seed):
+        frames = simulate_clip(red, blue, script, (112, 96), np.random.default_rng(seed))
+        crops, heights = zip(*frames, strict=True)
+        assert 10 <= min(heights) < max(heights) <= 64
+        return np.array(crops, int)
+
+    clip, again, other = map(simulated, (1, 1, 2))
     assert clip.shape == (40, 112, 96, 3)
     assert np.array_equal(clip, again)
     assert not np.array_equal(clip, other)
@@ -76,7 +78,7 @@ def test_no_face_crosses_between_splits(real_data):
 
 def test_lfw_from_photographs_to_accuracy(real_data, tmp_path):
     pairs = read_lfw_pairs(real_data / "lfw/pairs.txt")
-    assert (len(pairs), sum(same for _, _, same, _ in pairs), pairs[-1][3]) == (6000, 3000, 9)
+    assert (len(pairs), sum(pair.same for pair in pairs), pairs[-1].fold) == (6000, 3000, "9")
     for name in {name for pair in pairs[:30] + pairs[300:330] for name in pair[:2]}:
         (tmp_path / "lfw" / name[:-5]).mkdir(parents=True, exist_ok=True)
         shutil.copy(real_data / f"lfw/lfw/{name[:-5]}/{name}.jpg", tmp_path / "lfw" / name[:-5])
@@ -88,7 +90,12 @@ def test_lfw_from_photographs_to_accuracy(real_data, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("500\n", "must start"), ("1 1\na 1 2\n", "promises 2"), ("1 1\na 1 2\na b\n", "line 3")],
+    [
+        ("a 1 2\n", "must start"),
+        ("500\n", "promises 1000"),
+        ("1 1\na 1 2\n", "promises 2"),
+        ("1 1\na 1 2\na b\n", "line 3"),
+    ],
 )
 def test_bad_pairs(tmp_path, text, message):
     (tmp_path / "pairs.txt").write_text(text)

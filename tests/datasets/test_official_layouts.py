@@ -340,13 +340,16 @@ def test_ijb(studio, tmp_path, name, halves):
         tmp_path / "w",
         **{"model.name": "avg_pool_media", "embedder.flip": False},
     )
-    weighted = studio.store(name, root).features.astype(float).reshape(8, 3, -1)
+    store = studio.store(name, root)
+    out = tmp_path / "out.npz"
+    marn("embed", name, tmp_path / "w", studio.fields | {"data.path": root}, f"--out={out}")
+    np.testing.assert_allclose(np.load(out)["frame_confidence"], [0.5, 0.7, 0.9] * 8, rtol=1e-6)
     write(
         root / f"meta/{name}_name_5pts_score.txt",
         [f"{i + 1}.jpg {' '.join(map(str, POINTS))} 1" for i in range(24)],
     )
-    plain = studio.store(name, root).features.astype(float).reshape(8, 3, -1)
-    np.testing.assert_allclose(weighted, plain * np.array([0.5, 0.7, 0.9])[:, None], atol=0.01)
+    np.testing.assert_array_equal(store.features, studio.store(name, root).features)
+    weighted = store.features.astype(float).reshape(8, 3, -1) * np.array([0.5, 0.7, 0.9])[:, None]
     vectors = unit(weighted[:, 0] + weighted[:, 1:].mean(axis=1))
     table = vectors[1::2] @ vectors[::2].T
     assert found["verification"]["tar@1%"] == pytest.approx(

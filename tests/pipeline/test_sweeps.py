@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pytest
@@ -56,9 +57,8 @@ def test_shards_failures_and_one_report(tmp_path, capsys, figures):
     )
 
 
-def test_the_manuals_own_aggregator_trains_exports_and_loads(tmp_path, figures):
-    source = (ROOT / "docs/architecture.md").read_text().split("```python\n")[1].split("```")[0]
-    (tmp_path / "mine.py").write_text(source)
+def test_the_first_releases_own_aggregator_trains_exports_and_loads(tmp_path, figures):
+    shutil.copy(ROOT / "tests/releases/linear_quality.py", tmp_path / "mine.py")
     try:
         fields = QUICK | {
             "data.path": save_npz(tmp_path),
@@ -73,6 +73,7 @@ def test_the_manuals_own_aggregator_trains_exports_and_loads(tmp_path, figures):
         assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
             "aggregator.json",
             "aggregator.safetensors",
+            "aggregator_source.py",
         ]
         clips = [synthetic_arrays()["features"][:9]]
         np.testing.assert_array_equal(
