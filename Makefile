@@ -1,5 +1,5 @@
 # Each target makes .venv and installs what it needs, from PyPI alone.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.txt --constraint tests/constraints.txt
 ACCELERATOR := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo '[cuda]')
@@ -38,8 +38,8 @@ wheel: .venv/run.installed
 	cd build && PYTHONPATH=installed ../$(BIN)/python -c \
 		"import marn_jax as m; assert 'installed' in m.__file__; m.load_aggregator('sface')"
 
-.venv/run.installed: pyproject.toml requirements.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+.venv/run.installed: pyproject.toml requirements.txt .python-version
+	test "$$($(BIN)/python -V 2>&1)" = "$$($(PYTHON) -V)" || $(PYTHON) -m venv --clear .venv
 	$(PIP) --editable '.$(ACCELERATOR)'
 	touch $@
 

@@ -19,7 +19,7 @@ def write_loop(clip: Path, path: Path, seconds: int) -> None:
     frames = [frame.picture for frame in Footage([clip]).frames()]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"bf": "0"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         pictures = [av.VideoFrame.from_ndarray(each, "rgb24") for each in frames + frames[::-1]]
         packets = [packet for picture in [*pictures, None] for packet in stream.encode(picture)]
         for number in range(25 * seconds):

@@ -107,7 +107,7 @@ def facenet_mtcnn() -> Any:
 
     try:
         import torchvision  # noqa: F401
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
 
         def batched_nms(boxes: Any, scores: Any, groups: Any, overlap: float) -> Any:
             sized = torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1).double().numpy()

@@ -19,7 +19,7 @@ def write_scene(name: str, path: Path) -> Path:
     clip = [frame.picture for frame in Footage.at(os.environ["MARN_BENCH_VIDEO"]).frames()]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"preset": "veryfast"})
-        stream.width, stream.height = SCENES[name].size
+        stream.cctx.width, stream.cctx.height = SCENES[name].size
         for picture in _film(SCENES[name], clip + clip[::-1]):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         container.mux(stream.encode())

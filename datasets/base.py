@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property, partial
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -331,9 +331,8 @@ class FaceDataset(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
         for row, (medium, tally) in enumerate(zip(self.listing, self.tallies, strict=True)):
             if not tally.frames:
                 continue
-            crops = self._cut_media.crops(row)
-            while frames := list(islice(crops, self.frames_per_record)):
-                yield {"medium": medium.name, "subject": medium.subject, "frames": frames}
+            for frames in batched(self._cut_media.crops(row), self.frames_per_record):
+                yield {"medium": medium.name, "subject": medium.subject, "frames": list(frames)}
 
 
 def _require_sound(listing: list[Medium], dataset: str) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-def key_of(dataset: "FaceDataset") -> str:
+def key_of(dataset: FaceDataset) -> str:
     """From all that is in the packed records, and so no split, source or breakdown column."""
     media = zip(dataset.listing, dataset.contents, strict=True)
     listed = [fingerprint([m.name, m.subject, m.kind, content]) for m, content in media]
@@ -60,17 +60,17 @@ def _packed(folder: Path) -> list[Path]:
 def _is_whole(folder: Path) -> bool:
     try:
         parts = read_json(folder / "parts.json", FORMAT, "digests")["digests"]
-    except (FileNotFoundError, DamagedError):
+    except FileNotFoundError, DamagedError:
         return False
     expected = {folder / name: each for name, each in parts.items()}
     return file_digests(list(expected), folder) == expected
 
 
-def _named(dataset: "FaceDataset", media: list[str]) -> str:
+def _named(dataset: FaceDataset, media: list[str]) -> str:
     return f"{dataset.name}-{fingerprint(dataset.recipe() | {'media': media})}"
 
 
-def _stamped(medium: "Medium") -> dict[str, Any]:
+def _stamped(medium: Medium) -> dict[str, Any]:
     def stamp(path: Path) -> list[Any]:
         status = path.stat() if path.exists() else None
         return [path.name, status and status.st_size, status and status.st_mtime_ns]

@@ -28,7 +28,7 @@ class CutMedia:
             record = json.loads(self._path(row, ".json").read_bytes())
             is_whole = record["digest"] == file_digest(self._path(row, ".jpegs"))
             return record["tally"] if is_whole else None
-        except (FileNotFoundError, ValueError, KeyError):
+        except FileNotFoundError, ValueError, KeyError:
             return None
 
     def has_record(self, row: int) -> bool:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 20
 
 
-def describe(dataset: "FaceDataset") -> str:
+def describe(dataset: FaceDataset) -> str:
     """What was found, against the official count, and the media that need a look."""
     found = dataset.summary()
     counts = [

@@ -23,7 +23,7 @@ def suppress(
     """Greedy non-maximum suppression: the indices kept, best first."""
     if not over_smaller:
         sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
-        return np.array(cv2.dnn.NMSBoxes(sized, scores.astype(np.float32), 0, overlap), int)  # type: ignore[arg-type]
+        return np.array(cv2.dnn.NMSBoxes(sized, scores.astype(np.float32), 0, overlap), int)
     waiting, kept = np.argsort(-scores, kind="stable"), []
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]

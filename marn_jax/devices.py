@@ -23,7 +23,7 @@ _A_WEEK_IN_MILLISECONDS = 7 * 24 * 3600 * 1000
 
 def usable_cores() -> int:
     """The cores that this process may use, which a scheduler may have limited."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def keep_freed_memory() -> None:

@@ -6,15 +6,14 @@ import math
 import os
 from collections.abc import Mapping
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from marn_jax.errors import InputError, require_choice
 
-Settings = TypeVar("Settings")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
-def build(kind: type[Settings], values: Any, prefix: str = "") -> Settings:
+def build[Settings](kind: type[Settings], values: Any, prefix: str = "") -> Settings:
     """A dataclass from nested dictionaries, refusing unknown fields and unsuitable values."""
     if expand := getattr(kind, "expand", None):  # The section has a short form.
         values = expand(dict(values) if isinstance(values, Mapping) else {"name": values})
@@ -68,7 +67,7 @@ def as_sequence(value: Any) -> list[Any]:
     if isinstance(value, str):
         try:
             value = ast.literal_eval(value)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             return [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
     return list(value) if isinstance(value, list | tuple | range) else [value]
 

@@ -35,7 +35,7 @@ def is_whole_archive(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None
-    except (FileNotFoundError, zipfile.error):
+    except FileNotFoundError, zipfile.error:
         return False
 
 

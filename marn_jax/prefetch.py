@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
+from itertools import batched
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """The same items, none of them None. An error is raised where its item would have come."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
@@ -17,6 +14,6 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
-def blocks_ahead(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+def blocks_ahead[Item](items: Iterator[Item], size: int) -> Iterator[list[Item]]:
     """The items in lists of up to `size`, each made while the one before is used."""
-    return one_ahead(iter(lambda: list(islice(items, size)), []))
+    return one_ahead(map(list, batched(items, size)))

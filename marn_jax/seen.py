@@ -11,7 +11,7 @@ class Seen:
     train: frozenset[str] = frozenset()
     validation: frozenset[str] = frozenset()
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: Seen) -> Seen:
         return Seen(self.train | other.train, self.validation | other.validation)
 
     def barred_from(self, split: str) -> frozenset[str]:
@@ -22,5 +22,5 @@ class Seen:
         return {split: " ".join(sorted(hashes)) for split, hashes in vars(self).items()}
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Seen":
+    def from_json(cls, record: dict[str, Any]) -> Seen:
         return cls(**{split: frozenset(text.split()) for split, text in record.items()})

@@ -83,7 +83,7 @@ class _Walk:
         codes = list(_nested(function.__code__))
         try:
             yield ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
-        except (OSError, SyntaxError):  # Typed at a prompt, or a lambda inside a longer statement.
+        except OSError, SyntaxError:  # Typed at a prompt, or a lambda inside a longer statement.
             for code in codes:
                 constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
                 yield from self.describe([code.co_code, code.co_names, constants])

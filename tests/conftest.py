@@ -1,6 +1,5 @@
 import os
 import tarfile
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -12,8 +11,6 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 )
-if version("jaxlib").startswith("0.10."):  # Later releases lack the flag, and abort on it.
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")
 

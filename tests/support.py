@@ -153,12 +153,12 @@ def write_video(path, frames, codec="libx264", rate=25, options=None, **properti
     quick = {"crf": "12", "preset": "ultrafast"} if codec in ("libx264", "libx265") else {}
     with av.open(str(path), "w", properties.pop("container", None)) as container:
         stream = container.add_stream(codec, rate=rate, options=quick | (options or {}))
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         if "display" in properties:
             stream.set_display_rotation(**properties.pop("display"))
         times = properties.pop("times", range(len(frames)))
         for name, value in properties.items():
-            setattr(stream.codec_context, name, value)
+            setattr(stream.cctx, name, value)
         for time, picture in zip(times, frames, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
             frame.pts = time

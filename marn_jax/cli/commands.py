@@ -71,7 +71,7 @@ class Invocation:
             coordinator_bind_address=given.coordinator,  # The default is every interface.
         )
 
-    def job(self, default: str = "quickstart") -> "Job":
+    def job(self, default: str = "quickstart") -> Job:
         experiment, workdir = self.experiment(default)
         from marn_jax.pipeline.cells import single_job
 
@@ -153,7 +153,7 @@ def _embed_out(call: Invocation) -> None:
         print(f"wrote {out}: {len(store.media):,} media of {people:,} subjects; extras: {names}")
 
 
-def _announce(store: "FeatureStore") -> None:
+def _announce(store: FeatureStore) -> None:
     from marn_jax.devices import is_leader
     from marn_jax.features.store import dataset_label
 

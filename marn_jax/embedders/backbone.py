@@ -32,14 +32,14 @@ class Backbone:
     seen: Seen | None = None
 
     @classmethod
-    def new(cls, network: str, width: float, dimension: int) -> "Backbone":
+    def new(cls, network: str, width: float, dimension: int) -> Backbone:
         """With no weights yet, and the input size of the network's paper."""
         require_choice("backbone.name", network, NETWORKS)
         size = {"sphere": (112, 96), "vgg": (96, 96)}.get(network.rstrip(digits), (112, 112))
         return cls(network, width, dimension, Preprocessing("RGB", 127.5, 128.0, *size))
 
     @classmethod
-    def load(cls, folder: Path) -> "Backbone":
+    def load(cls, folder: Path) -> Backbone:
         record = read_json(folder / "embedder.json", FORMAT, *_RECORDED)
         preprocessing = Preprocessing(**record["preprocessing"])
         variables = load_tree(folder / "embedder.safetensors", record.get("sha256"))

@@ -41,7 +41,7 @@ class Embedder:
         self.identity = identity | {"preprocessing": preprocessing.to_json()}
 
     @classmethod
-    def of_backbone(cls, backbone: "Backbone", identity: dict[str, Any]) -> "Embedder":
+    def of_backbone(cls, backbone: Backbone, identity: dict[str, Any]) -> Embedder:
         precision = identity["precision"]
 
         def forward(weights: Any, pixels: jax.Array) -> tuple[jax.Array, Moments]:
@@ -120,7 +120,7 @@ def load_embedder(
     )
 
 
-def load_backbone(model: str | Path, preset: str | None) -> "Backbone":
+def load_backbone(model: str | Path, preset: str | None) -> Backbone:
     """Weights in one of our Flax networks, which can be trained further."""
     from marn_jax.embedders.backbone import Backbone
     from marn_jax.embedders.peer_weights import import_weights

@@ -96,7 +96,7 @@ class _Inert:
 
     entries: dict[Any, Any]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> "_Inert":
+    def __new__(cls, *args: Any, **kwargs: Any) -> _Inert:
         inert = super().__new__(cls)  # Pickle often skips `__init__`.
         inert.entries = {}
         return inert

@@ -52,7 +52,7 @@ class Impostors:
         accepted = np.cumsum(first.sum(axis=0) + moves @ (first + second), axis=1)
         return np.clip(accepted / np.maximum(self.total + moves @ self.pairs, 1)[:, None], 0, 1)
 
-    def extended(self, scores: np.ndarray, people: np.ndarray, far: float) -> "Impostors":
+    def extended(self, scores: np.ndarray, people: np.ndarray, far: float) -> Impostors:
         """Down to well past `far`, with a uniform sample of all impostors for the lower ones."""
         upper = self.scores > self.scores[-1]
         lower = np.flatnonzero(scores <= self.scores[-1])

@@ -54,7 +54,7 @@ class Scorer:
         self._pooled: dict[tuple[bytes, bool], np.ndarray] = {}
         self._classified: dict[MediaGroups, np.ndarray] = {}
 
-    def score(self, protocol: protocols.Protocol, twin: "Scorer | None" = None) -> Outcome:
+    def score(self, protocol: protocols.Protocol, twin: Scorer | None = None) -> Outcome:
         """A `twin` has the same media at another quality: the gallery, or pairs' second sides."""
         media, twin, score = self._store.media, twin or self, self._recogniser.score
         if isinstance(protocol, Identification):
@@ -80,9 +80,7 @@ class Scorer:
             return replace(outcome, verdicts=outcome.verdicts | {"image_accuracy": singles})
         return outcome
 
-    def comparisons(
-        self, protocol: protocols.Protocol, twin: "Scorer | None" = None
-    ) -> Comparisons:
+    def comparisons(self, protocol: protocols.Protocol, twin: Scorer | None = None) -> Comparisons:
         """The scores behind `score`'s outcome, by name. Nothing is pooled again."""
         media, twin, score = self._store.media, twin or self, self._recogniser.score
         if isinstance(protocol, Identification):

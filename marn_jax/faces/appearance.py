@@ -31,11 +31,11 @@ class Appearance:
         )
         self.head = cv2.resize(square, (12, 12), interpolation=cv2.INTER_AREA)
 
-    def likeness(self, other: "Appearance") -> float:
+    def likeness(self, other: Appearance) -> float:
         """The correlation of the two faces' pixels."""
         return float(self._features @ other._features)
 
-    def deformation(self, other: "Appearance") -> float:
+    def deformation(self, other: Appearance) -> float:
         """One minus the correlation after the best affine fit, which a flat picture survives."""
         start = np.array([[1, 0, 13], [0, 1, 18]], np.float32)
         stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
@@ -56,7 +56,7 @@ def jump(first: np.ndarray, second: np.ndarray) -> float:
 
     Between two people it is over 17, 99 times in 100. A fifth of a second seldom brings that.
     """
-    contrast = cv2.meanStdDev(first)[1].mean()
+    contrast = float(cv2.meanStdDev(first)[1].mean())
     return (
         cv2.norm(first, second, cv2.NORM_L1) / first.size * max(_USUAL_CONTRAST / (contrast + 1), 1)
     )

@@ -80,7 +80,7 @@ class Face:
     def guess(self, picture: np.ndarray, shift: complex = 0) -> Guess:
         return Guess(picture, self.centre + shift, self.height, self.turn)
 
-    def covers(self, other: "Face") -> bool:
+    def covers(self, other: Face) -> bool:
         """Whether the two are so near that they are one face, or one is a part of the other."""
         return abs(self.centre - other.centre) < 0.4 * max(self.height, other.height)
 

@@ -18,14 +18,14 @@ class Detections:
     landmarks: np.ndarray  # [n, 5, 2]: x, y
 
     @classmethod
-    def none(cls) -> "Detections":
+    def none(cls) -> Detections:
         return cls(np.zeros((0, 4)), np.zeros(0), np.zeros((0, 5, 2)))
 
     @classmethod
-    def join(cls, parts: Sequence["Detections"]) -> "Detections":
+    def join(cls, parts: Sequence[Detections]) -> Detections:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
-    def mapped(self, scale: Any, shift: Any = (0, 0)) -> "Detections":
+    def mapped(self, scale: Any, shift: Any = (0, 0)) -> Detections:
         """In other pixels: each (x, y) times `scale`, plus `shift`."""
         corners = self.boxes.reshape(-1, 2, 2) * scale + shift
         return Detections(corners.reshape(-1, 4), self.scores, self.landmarks * scale + shift)
@@ -33,7 +33,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: Any) -> "Detections":
+    def __getitem__(self, rows: Any) -> Detections:
         return Detections(self.boxes[rows], self.scores[rows], self.landmarks[rows])
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,6 @@ def in_batches(
 ) -> Iterator[tuple[Sequence[Any], Sequence[np.ndarray]]]:
     """Numbered frames in batches of one size, which hold a bounded number of pixels."""
     for (height, width), alike in groupby(frames, key=lambda numbered: numbered[1].shape[:2]):
-        while batch := list(
-            islice(alike, int(np.clip(_PIXELS_PER_BATCH // (height * width), 2, 16)))
-        ):
+        for batch in batched(alike, int(np.clip(_PIXELS_PER_BATCH // (height * width), 2, 16))):
             numbers, pictures = zip(*batch, strict=True)
             yield numbers, pictures

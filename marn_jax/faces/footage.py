@@ -40,7 +40,7 @@ class Marks:
             return None
         return {number: row for row, number in enumerate(self.frames.tolist())}
 
-    def thinned(self, step: int) -> "Marks":
+    def thinned(self, step: int) -> Marks:
         """Every `step`-th of the marked frames, whatever their numbers."""
         assert self.frames is not None
         rows = np.argsort(self.frames, kind="stable")[::step]
@@ -58,7 +58,7 @@ class Footage:
         self.is_still = len(files) == 1 and not self.has_clock
 
     @staticmethod
-    def at(given: str | Path) -> "Footage":
+    def at(given: str | Path) -> Footage:
         """A video, a picture, or a folder of frames."""
         path = Path(given).expanduser()
         if not path.exists():

@@ -34,7 +34,7 @@ class Person:
     witnesses: np.ndarray  # [m]: whether the sample is frontal and clear.
 
     @classmethod
-    def join(cls, parts: Sequence["Person"]) -> "Person":
+    def join(cls, parts: Sequence[Person]) -> Person:
         parts = sorted(parts, key=lambda part: part.faces["frame"][0])
         faces, *rest = (
             np.concatenate([getattr(part, name) for part in parts])

@@ -63,7 +63,8 @@ def simulate_clip(
     heading, cast = rng.uniform(0, np.pi), rng.normal(0, 0.08, 3)
     # An occluder looks like the photograph's top-left corner, and crosses the face.
     texture = cv2.resize(subject.image[:40, :40], size[::-1]).astype(np.float32)
-    enters, leaves, radii = *rng.uniform(15, 97, (2, 2)), rng.uniform(22, 48, 2)
+    enters, leaves = rng.uniform(15, 97, (2, 2))
+    radii = rng.uniform(22, 48, 2)
     grain_seeds = rng.integers(2**32, size=frames)
 
     for frame in range(frames):

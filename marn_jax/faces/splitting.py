@@ -92,4 +92,4 @@ def _dissolve(samples: Sequence[Sample], details: np.ndarray) -> tuple[int, int]
     pure = np.sort(np.concatenate(groups))
     turns = np.flatnonzero(np.diff(sides[pure]))
     turn = turns[len(turns) // 2]  # Halving keeps the work near n log n.
-    return pure[turn], pure[turn + 1]
+    return int(pure[turn]), int(pure[turn + 1])

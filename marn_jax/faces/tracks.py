@@ -50,7 +50,7 @@ class Sample:
 class Track:
     """Its first face is a sample, and so is each that follows a jump."""
 
-    values: "array[float]" = field(default_factory=lambda: array("f"))
+    values: array[float] = field(default_factory=lambda: array("f"))
     samples: list[Sample] = field(default_factory=list)
 
     @property

@@ -50,7 +50,7 @@ class Video:
             index = self._main_stream()
             with self._open() as container:
                 stream, reformatter = container.streams.video[index], VideoReformatter()
-                require_size(stream.width, stream.height, self._path)
+                require_size(stream.cctx.width, stream.cctx.height, self._path)
                 period = 1 / float(stream.guessed_rate or USUAL_RATE)
                 seconds = (container.duration or 0) / av.time_base
                 self.expected_frames = stream.frames or round(seconds / period) or None
@@ -80,7 +80,7 @@ class Video:
 
     def _open(self) -> InputContainer:
         # A relative name with a colon in it would be taken for a protocol.
-        return av.open(str(self._path.resolve()), metadata_errors="ignore")
+        return av.open(str(self._path.resolve()))
 
     def _main_stream(self) -> int:
         """Not a cover or thumbnail; of several videos the default one, else the largest."""
@@ -89,9 +89,13 @@ class Video:
             if not streams:
                 raise UnreadableError(f"{self._path} has no video stream")
             probed = islice(container.demux(streams), _PROBED_PACKETS * (len(streams) > 1))
-            counts = Counter(packet.stream.index for packet in probed if packet.size)
+            counts = Counter(packet.stream_index for packet in probed if packet.size)
             ranks = [
-                (counts[s.index] > 1, Disposition.default in s.disposition, s.width * s.height)
+                (
+                    counts[s.index] > 1,
+                    Disposition.default in s.disposition,
+                    s.cctx.width * s.cctx.height,
+                )
                 for s in streams
             ]
             return ranks.index(max(ranks))
@@ -100,7 +104,7 @@ class Video:
         self, container: InputContainer, stream: av.VideoStream, period: float
     ) -> Iterator[av.VideoFrame]:
         """Reads in order, as headers miscount frames and seeking misses them."""
-        stream.thread_type, stream.thread_count = "AUTO", _THREADS
+        stream.cctx.thread_type, stream.cctx.thread_count = "AUTO", _THREADS
         for packet in self._packets(container, stream, period):
             try:
                 yield from stream.decode(packet)

@@ -16,7 +16,7 @@ class ExtraType(NamedTuple):
     dtype: str = "float32"
 
     @classmethod
-    def of(cls, values: Any) -> "ExtraType":
+    def of(cls, values: Any) -> ExtraType:
         """From `[frames, ...]`. Whole numbers stay whole, so that they can index a table."""
         dtype = {"b": "bool", "i": "int32", "u": "int32"}.get(values.dtype.kind, "float32")
         return cls(values.shape[1:], dtype)

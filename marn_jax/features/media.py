@@ -64,7 +64,7 @@ class Media:
         return fixed | {f"by_{name}": values for name, values in self.columns.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Media":
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Media:
         columns = {key[3:]: values for key, values in arrays.items() if key.startswith("by_")}
         fixed = {name: arrays[name] for name in _STORED}
         return cls(**fixed, columns=columns)

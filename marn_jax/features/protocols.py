@@ -20,7 +20,7 @@ class MediaGroups:
     is_video: np.ndarray  # [n]
 
     @classmethod
-    def of(cls, groups: Sequence[Any], is_video: Any) -> "MediaGroups":
+    def of(cls, groups: Sequence[Any], is_video: Any) -> MediaGroups:
         """From one media row, or one list of rows, for each template."""
         rows = [np.atleast_1d(group) for group in groups]
         return cls(
@@ -44,7 +44,7 @@ class MediaGroups:
     def first_media(self) -> np.ndarray:
         return self.media[self.starts]
 
-    def only(self, kept: np.ndarray) -> "MediaGroups":
+    def only(self, kept: np.ndarray) -> MediaGroups:
         return MediaGroups(
             self.media[kept.repeat(self.sizes)], self.sizes[kept], self.is_video[kept]
         )

@@ -72,7 +72,7 @@ class Sampler:
         frames: int,
         augmentations: tuple[str, ...] = (),
         references: bool = False,
-    ) -> "Sampler":
+    ) -> Sampler:
         if len(store.features) >= 2**31:
             raise InputError(
                 "training takes a store of fewer than 2^31 frames; use data.frame_step"
@@ -111,7 +111,7 @@ class Sampler:
     def batch_frames(self) -> int:
         return self.batch_subjects * sum(pool.templates * pool.frames for pool in self.pools)
 
-    def within(self, frames: int) -> "Sampler":
+    def within(self, frames: int) -> Sampler:
         """With templates so shortened that a batch has about that many frames at most."""
         fraction = min(frames / self.batch_frames, 1)
         pools = [replace(pool, frames=max(int(pool.frames * fraction), 1)) for pool in self.pools]

@@ -157,5 +157,5 @@ class StoreWriter:
             with self._path.open("rb") as file:
                 file.seek(offset)
                 return zlib.crc32(file.read(size)) == checksum
-        except (FileNotFoundError, ValueError, TypeError):
+        except FileNotFoundError, ValueError, TypeError:
             return False

@@ -26,7 +26,7 @@ class Template:
         parts: Sequence[Any],
         is_video: bool = True,
         extras: Iterable[str] = (),
-    ) -> "Template":
+    ) -> Template:
         """Each part is a slice or a list of the store's rows. Slices give views."""
         own = {name: [store.extras[name][rows] for rows in parts] for name in extras}
         return cls([store.features[rows] for rows in parts], is_video, own)
@@ -68,7 +68,7 @@ class TemplateBatch:
         references: Any = None,
         extras: Mapping[str, Any] | None = None,
         training: bool = False,
-    ) -> "TemplateBatch":
+    ) -> TemplateBatch:
         """Whole templates of one video each, from `[B, T, D]` features with any padding."""
         times = np.arange(features.shape[1])
         if not isinstance(lengths, jax.Array):

@@ -144,7 +144,7 @@ def is_saved(folder: Path) -> bool:
     """Whether the folder holds a whole aggregator."""
     try:
         load_tree(folder / "aggregator.safetensors", _record(folder).get("sha256"))
-    except (FileNotFoundError, DamagedError):
+    except FileNotFoundError, DamagedError:
         return False
     return True
 

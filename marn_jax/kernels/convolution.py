@@ -70,7 +70,8 @@ def convolve(
         if groups == channels_out and channels_in == 1:
             # Ten times the speed of XLA's grouped convolution.
             taps = _taps(images, (height, width), strides, padding, dilation)
-            return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(-1, channels_out)))
+            weights = kernel.reshape(-1, channels_out)
+            return reduce(jnp.add, (tap * each for tap, each in zip(taps, weights, strict=True)))
         precision = "float32"  # XLA's CPU convolution does not use bfloat16 units.
     return lax.conv_general_dilated(
         images.astype(precision),

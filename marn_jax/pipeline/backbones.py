@@ -88,7 +88,7 @@ def require_same_backbone(job: Job, audit: Audit) -> None:
 def _is_trained(job: Job) -> bool:
     try:
         Backbone.load(job.workdir / "embedder")
-    except (FileNotFoundError, DamagedError):
+    except FileNotFoundError, DamagedError:
         return False
     return True
 
@@ -98,7 +98,7 @@ def _load_trained(job: Job, memo: Memo) -> Embedder:
     return memo(load_embedder, job.workdir / "embedder", None, settings.precision, settings.flip)
 
 
-def _training(job: Job, audit: Audit, untrained: Backbone) -> "EmbedderTraining":
+def _training(job: Job, audit: Audit, untrained: Backbone) -> EmbedderTraining:
     from marn_jax.training.embedding import EmbedderTraining
     from marn_jax.training.stills import Stills
 

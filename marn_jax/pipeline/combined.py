@@ -95,7 +95,8 @@ def _read_run(name: str, run: Path) -> tuple[list[_Row], list[str]]:
     rows = []
     for label, method in record["methods"].items():
         results = [Result.load(_folder(run, record, label, each)) for each in method["runs"]]
-        if not all(map(_agrees, results, (record | each for each in method["runs"]))):
+        records = (record | each for each in method["runs"])
+        if not all(_agrees(*pair) for pair in zip(results, records, strict=True)):
             raise InputError(f"{run} is partly scored anew; finish it with `marn run`")
         rows.append(_row(label, name, results))
     return rows, record.get("missing", [])

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from marn_jax.embedders.backbone import Backbone
 
 # A `Backbone` is still to be trained, and embeddings from a file need none.
-AnyEmbedder: TypeAlias = "Embedder | Backbone | None"
-Value = TypeVar("Value")
+type AnyEmbedder = Embedder | Backbone | None
 _QUICKSTART = Path(__file__).parents[1] / "datasets" / "quickstart.npz"
 
 
@@ -40,7 +39,7 @@ class Memo:
     def __init__(self) -> None:
         self._values: dict[Any, Any] = {}
 
-    def __call__(self, function: Callable[..., Value], *arguments: Any) -> Value:
+    def __call__[Value](self, function: Callable[..., Value], *arguments: Any) -> Value:
         if (function, arguments) not in self._values:
             self._values[function, arguments] = function(*arguments)
         return self._values[function, arguments]
@@ -53,7 +52,7 @@ class Memo:
 class Listing:
     """A dataset of pictures, with its official protocols."""
 
-    pictures: "FaceDataset"
+    pictures: FaceDataset
     protocols: dict[str, Protocol]
 
 
@@ -63,7 +62,7 @@ class Dataset:
 
     media: Media
     about: dict[str, Any]
-    source: "FaceDataset | FeatureStore"
+    source: FaceDataset | FeatureStore
     protocols: dict[str, Protocol] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)  # What turns its files into frames.
     notes: list[str] = field(default_factory=list)
@@ -162,7 +161,7 @@ def _computed(job: Job) -> list[str]:
 
 
 def _cached(
-    job: Job, pictures: "FaceDataset", embedder: Embedder, memo: Memo
+    job: Job, pictures: FaceDataset, embedder: Embedder, memo: Memo
 ) -> dict[str, FeatureStore]:
     precision = job.experiment.embedder.precision
     found = {n: memo(find_store, pictures, embedder, precision, n) for n in _computed(job)}
@@ -192,7 +191,7 @@ def list_pictures(data: DataSettings, crop_size: tuple[int, int]) -> Listing:
     return Listing(pictures, pictures.protocols())
 
 
-def cut_crops(pictures: "FaceDataset", shard: Shard | None = None) -> bool:
+def cut_crops(pictures: FaceDataset, shard: Shard | None = None) -> bool:
     """One share of the work, or with the other hosts all of it. True once it is whole."""
     is_whole = pictures.prepare(shard or host_share())
     if shard is None:

@@ -63,9 +63,8 @@ def _write_statistics(
     for subject in np.argsort(-frames_of, kind="stable")[
         : min(_SUBJECTS, np.count_nonzero(frames_of))
     ]:
-        rows = np.flatnonzero((media.subject_ids == subject) & (media.lengths > 0))[
-            :_FRAMES_PER_SUBJECT
-        ]
+        shown = (media.subject_ids == subject) & (media.lengths > 0)
+        rows = np.flatnonzero(shown)[:_FRAMES_PER_SUBJECT].tolist()
         clips = [_sample(dataset, media, row, _FRAMES_PER_SUBJECT // len(rows)) for row in rows]
         faces, name = np.concatenate(clips), str(media.subjects[rows[0]])
         averages[name] = [_equalised(each.mean(axis=0)) for each in (faces, *clips[: _CENTRES - 1])]

@@ -40,7 +40,7 @@ def compute(embedder: Embedder, names: Sequence[str], crops: np.ndarray) -> dict
 
 
 def find_store(
-    pictures: "FaceDataset", embedder: Embedder, precision: str, name: str
+    pictures: FaceDataset, embedder: Embedder, precision: str, name: str
 ) -> FeatureStore | None:
     """A whole store of these crops and weights. Any precision serves for "auto", its own first."""
     own, wanted, found = _folder(pictures, embedder, name), _maker(embedder, name), {}
@@ -62,7 +62,7 @@ def find_store(
 
 
 def fill_stores(
-    pictures: "FaceDataset", embedder: Embedder, names: Sequence[str], shard: Shard | None
+    pictures: FaceDataset, embedder: Embedder, names: Sequence[str], shard: Shard | None
 ) -> dict[str, FeatureStore]:
     """Those of `names` that are whole afterwards, which after one shard may be none."""
     media, about, writers = pictures.media(), pictures.summary(), {}
@@ -102,7 +102,7 @@ def _maker(embedder: Embedder, name: str) -> dict[str, Any]:
     return embedder.identity
 
 
-def _folder(pictures: "FaceDataset", embedder: Embedder, name: str) -> Path:
+def _folder(pictures: FaceDataset, embedder: Embedder, name: str) -> Path:
     maker = _maker(embedder, name)
     parent = cache_folder() / (name if name == "features" else f"extras/{name}")
     return parent / f"{pictures.key}-{fingerprint([embedder_key(maker), maker['precision']])}"

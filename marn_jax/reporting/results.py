@@ -57,7 +57,7 @@ class Result:
         )
 
     @classmethod
-    def load(cls, folder: Path) -> "Result":
+    def load(cls, folder: Path) -> Result:
         if not (folder / "evaluation.json").is_file():
             raise InputError(
                 f"{folder} has no results yet; run `marn evaluate` or `marn run` first"
@@ -72,7 +72,7 @@ class Result:
         )
 
     @classmethod
-    def current(cls, folder: Path, keys: Keys) -> "Result | None":
+    def current(cls, folder: Path, keys: Keys) -> Result | None:
         """What is stored, if it is whole and is what scoring would now give."""
         try:
             result = cls.load(folder) if (folder / "evaluation.json").is_file() else None

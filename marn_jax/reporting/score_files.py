@@ -121,7 +121,7 @@ def _pair_lines(comparisons: Comparisons) -> Iterator[str]:
                 for a, b, same, score in zip(*(c[block].tolist() for c in columns), strict=True)
             ]
             if pairs.folds is not None:
-                lines = list(map("{},{}".format, lines, pairs.folds[block].tolist()))
+                lines = list(map("{},{}".format, lines, pairs.folds[block].tolist(), strict=True))
             yield "\n".join(lines) + "\n"
 
 

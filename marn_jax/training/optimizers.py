@@ -35,7 +35,7 @@ class OptimizerSpec:
     @classmethod
     def of(
         cls, name: str, schedule: str, steps: int, warmup: int | None = None, clip_norm: float = 0
-    ) -> "OptimizerSpec":
+    ) -> OptimizerSpec:
         if schedule == "constant":
             return cls(name, None, warmup or 0, clip_norm)
         return cls(name, max(steps, 1), 0.05 * steps if warmup is None else warmup, clip_norm)

@@ -24,7 +24,7 @@ class TrainState(flax.struct.PyTreeNode):
     @classmethod
     def create(
         cls, model: Variables, loss: Variables, optimizer: optax.GradientTransformation
-    ) -> "TrainState":
+    ) -> TrainState:
         collections = {"model": dict(model), "loss": dict(loss)}
         params = {part: variables.pop("params", {}) for part, variables in collections.items()}
         return cls(jnp.int32(0), params, collections, optimizer.init(params))
@@ -34,7 +34,7 @@ class TrainState(flax.struct.PyTreeNode):
 
     def descend(
         self, loss: LossFunction, optimizer: optax.GradientTransformation
-    ) -> tuple["TrainState", Metrics]:
+    ) -> tuple[TrainState, Metrics]:
         """One step. Only "params" are differentiated, or seen by the optimiser."""
 
         def of_params(params: dict[str, Any]) -> Any:

@@ -73,7 +73,7 @@ def test_sound_and_a_larger_cover_come_before_the_video(tmp_path, name):
         series = [[np.zeros((200, 200, 3), np.uint8)], FRAMES[:5]]
         streams = [container.add_stream("libx264", rate=25, options={"crf": "12"}) for _ in series]
         for stream, pictures in zip(streams, series, strict=True):
-            stream.height, stream.width = pictures[0].shape[:2]
+            stream.cctx.height, stream.cctx.width = pictures[0].shape[:2]
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 16000), np.float32), "fltp", "mono")
         silence.sample_rate = 8000
         container.mux([*sound.encode(silence), *sound.encode()])
@@ -165,7 +165,8 @@ def test_colour_modes_under_a_wrong_suffix(tmp_path, mode):
     grey = np.asarray(image.convert("L"))
     special = {"P": image.quantize(), "I;16": Image.fromarray(grey.astype(np.uint16) * 257)}
     (special[mode] if mode in special else image.convert(mode)).save(tmp_path / "p.png", "TIFF")
-    expected = np.dstack([grey] * 3) if mode in ("L", "I;16") else FRAMES[0]
+    coloured = np.asarray(special["P"].convert("RGB")) if mode == "P" else FRAMES[0]
+    expected = np.dstack([grey] * 3) if mode in ("L", "I;16") else coloured
     assert_same(read_video(tmp_path / "p.png"), [expected])
 
 
