@@ -85,20 +85,19 @@ class Video:
     def _main_stream(self) -> int:
         """Not a cover or thumbnail; of several videos the default one, else the largest."""
         with self._open() as container:
-            streams = container.streams.video
-            if not streams:
+            if not container.streams.video:
                 raise UnreadableError(f"{self._path} has no video stream")
-            probed = islice(container.demux(streams), _PROBED_PACKETS * (len(streams) > 1))
+            streams = [stream for stream in container.streams.video if stream.cctx]
+            if not streams:
+                raise UnreadableError(f"cannot read the video {self._path}: its codec is unknown")
+            probed = islice(container.demux(tuple(streams)), _PROBED_PACKETS * (len(streams) > 1))
             counts = Counter(packet.stream_index for packet in probed if packet.size)
-            ranks = [
-                (
-                    counts[s.index] > 1,
-                    Disposition.default in s.disposition,
-                    s.cctx.width * s.cctx.height,
-                )
-                for s in streams
-            ]
-            return ranks.index(max(ranks))
+
+            def rank(stream: av.VideoStream) -> tuple[bool, bool, int]:
+                pixels = stream.cctx.width * stream.cctx.height
+                return counts[stream.index] > 1, Disposition.default in stream.disposition, pixels
+
+            return container.streams.video.index(max(streams, key=rank))
 
     def _decode(
         self, container: InputContainer, stream: av.VideoStream, period: float

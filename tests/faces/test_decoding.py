@@ -59,6 +59,13 @@ def test_containers_and_codecs(tmp_path, name, settings):
     assert ([frame.number for frame in frames], footage.damage) == (list(range(6)), [])
 
 
+def test_an_unknown_codec_is_refused(tmp_path):
+    path = write_video(tmp_path / "v.avi", FRAMES[:2], "mpeg4")
+    path.write_bytes(path.read_bytes().replace(b"FMP4", b"ZZZQ"))
+    with pytest.raises(InputError, match=r"v\.avi: its codec is unknown"):
+        read_video(path)
+
+
 def test_narrow_pixels(tmp_path):
     stored = [cv2.resize(frame, (256, 96)) for frame in FRAMES[:2]]
     path = write_video(tmp_path / "v.mp4", stored, sample_aspect_ratio=Fraction(1, 2))
