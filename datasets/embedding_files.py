@@ -27,6 +27,8 @@ def read_embedding_files(path: Path, pattern: str) -> FeatureStore:
 
         @cache
         def read(file: Path) -> Arrays:
+            if not file.is_file():
+                raise InputError(f"{path} lists {file}, and there is no such file")
             bar.update()
             return _read(file)
 
@@ -64,8 +66,6 @@ def _files_of(path: Path) -> list[Path]:
 
 
 def _read(file: Path) -> Arrays:
-    if not file.is_file():
-        raise InputError(f"no file at {file}")
     if zipfile.is_zipfile(file):
         arrays = load_arrays(file)
     else:
@@ -97,8 +97,9 @@ def _joined(files: list[Path], read: Callable[[Path], Arrays]) -> Arrays:
     if not files:
         return {"features": np.zeros((0, 1))}
 
-    def shapes(file: Path) -> dict[str, list[int]]:
-        return {key: list(values.shape[1:]) for key, values in read(file).items()}
+    def shapes(file: Path) -> str:
+        arrays = sorted(read(file).items())
+        return ", ".join(f"{key} of shape {list(values.shape[1:])}" for key, values in arrays)
 
     if odd := next((file for file in files if shapes(file) != shapes(files[0])), None):
         raise InputError(

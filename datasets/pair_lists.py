@@ -60,11 +60,23 @@ def read_own_pairs(path: Path, media: Media) -> Verification:
     if any(folds) and not all(folds):
         raise InputError(f"{path} gives some pairs a fold; give all one, or none")
     dealt = np.unique(folds, return_inverse=True)[1]
-    if not dealt.any():  # In turn within each label, so that every fold has both.
-        dealt[np.argsort(same, kind="stable")] = np.arange(len(same)) % 10
+    if not dealt.any():
+        dealt = _deal_folds(pairs, same)
     has_folds = len(set(folds)) > 1 or len(same) <= _MOST_IN_FOLDS
     templates = MediaGroups.of(list(used), media.is_video[used])
     return Verification(templates, pairs, same, dealt if has_folds else None)
+
+
+def _deal_folds(pairs: np.ndarray, same: np.ndarray) -> np.ndarray:
+    """In turn within each label, so that every fold has both.
+
+    A pair's repeats, either way round, share its fold. Elsewhere they would set its threshold.
+    """
+    keys = pairs.min(axis=1) * (pairs.max() + 1) + pairs.max(axis=1)
+    _, first, distinct = np.unique(keys, return_index=True, return_inverse=True)
+    folds = np.empty(len(first), int)
+    folds[np.lexsort((first, same[first]))] = np.arange(len(first)) % 10
+    return folds[distinct]
 
 
 def read_lfw_pairs(path: Path) -> list[Pair]:

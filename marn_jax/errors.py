@@ -1,5 +1,6 @@
 """The one error that users are meant to see."""
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
 
@@ -20,7 +21,9 @@ def require_choice(what: str, value: str, choices: Collection[str]) -> None:
     """Refuses a value that is not among the choices, suggesting the nearest."""
     if value in choices:
         return
-    nearest = get_close_matches(str(value), list(choices), n=1)
+    # Initials first: `train.lr` is spelt more like `train.loss` than like what it stands for.
+    nearest = [each for each in choices if re.sub(r"(\w)[a-z]*(_|$)", r"\1", each) == value]
+    nearest = nearest or get_close_matches(str(value), list(choices), n=1)
     hint = f"did you mean {nearest[0]!r}? " if nearest else ""
     raise InputError(f"unknown {what} {value!r}; {hint}choose from: {', '.join(choices)}")
 

@@ -1,6 +1,7 @@
 """A researcher's own method, loss, cue, score and dataset, from a config file."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -92,7 +93,10 @@ def test_the_manuals_transformer_trains_resumes_is_compared_and_is_exported():
         ("nn.gelu(x)", "nn.gelu(x @ x)", {}, "mine.py, line 28: TypeError"),
         (".sum(axis=-1)", "", {}, "the score of TinyTransformer must have the shape"),
         ("self, first, second", "self, first", {}, "score must take (self, first, second)"),
-        ("misses + alarms,", "logits,", {}, "must return a scalar"),
+        ("misses + alarms,", "logits,", {}, "a dict of scalars; its value has the shape"),
+        (": threshold}", ": logits}", {}, "its threshold has the shape"),
+        (", mask=batch.mask[:, None, None]", "", {}, "change with the padding"),
+        ("", "", {"train.lr": 1}, "did you mean 'train.learning_rate'"),
         ("", "", {"train.loss_options.sharp": 1}, "did you mean 'train.loss_options.sharpness'"),
         ("", "", {"train.group_rates.encodr": 1}, "did you mean 'encoder'"),
         ("", "", {"model.dtype": "int8"}, "unknown model.dtype"),
@@ -103,6 +107,35 @@ def test_a_mistake_is_one_line_and_claims_no_workdir(old, new, fields, message):
     Path("mine.py").write_text(CONFIG.replace(old, new))
     assert message in refusal("train", "mine.py", "w", fields | {"baselines": ""})
     assert not Path("w/config.json").exists()
+
+
+def test_a_layer_that_starts_at_zero_does_not_hide_a_missing_mask():
+    exec(DATA, {})
+    silent = CONFIG.replace("nn.Dense(1)", "contract.zero_dense(1, 'logit')")
+    Path("mine.py").write_text(silent.replace(", mask=batch.mask[:, None, None]", ""))
+    assert "change with the padding" in refusal("train", "mine.py", "w", {"baselines": ""})
+
+
+def test_a_distance_trains_with_the_manuals_remedy_and_is_blamed_without():
+    exec(DATA, {})
+    fields = {"baselines": "", "train.steps": 2}
+    for name, norm in (("plain", "jnp.linalg.norm({}"), ("safe", "optax.safe_norm({}, 1e-6")):
+        config = re.sub(r"jnp.abs\((.*)\)\.sum\(", norm.format(r"\1") + ", ", CONFIG)
+        Path(f"{name}.py").write_text(f"import optax\n{config}")
+    assert "norm or logarithm of 0" in refusal("train", "plain.py", "plain", fields)
+    marn("train", "safe.py", "safe", fields)
+    assert np.isfinite(logged("safe")[2])
+
+
+def test_a_start_that_is_kept_is_labelled_in_every_table_and_in_the_export(capsys):
+    fields = QUICK | {"data.path": save_npz(Path(), synthetic_arrays()), "baselines": "avg_pool"}
+    marn("run", "features", "w", fields | {"model.name": "nan", "train.steps": 0})
+    assert "nan (step 0)" in (printed := capsys.readouterr().out)
+    assert "avg_pool (step" not in printed
+    assert "NAN (step 0)" in Path("w/report/tables.tex").read_text()
+    assert "weights of step 0" in Path("w/report/report.md").read_text()
+    main(["export", "--workdir=w", "out"])
+    assert "weights of step 0" in capsys.readouterr().out
 
 
 class Plain(nn.Module):

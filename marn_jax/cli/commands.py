@@ -127,6 +127,8 @@ def _embed_out(call: Invocation) -> None:
     given, out = call.flags, local_folder(call.flags.out or "")
     if out.suffix.lower() != ".npz" or out.is_dir() or given.shard:
         raise InputError("embed writes one .npz, with no --shard: marn embed [FILE...] --out=X.npz")
+    if out.exists():
+        raise InputError(f"{out} already exists; choose another --out, or delete it")
     if call.operands:
         flagged = {
             "data.detector": given.detector,
@@ -268,6 +270,10 @@ def export(call: Invocation) -> None:
         )
     else:
         print(f"wrote {folder}; load it with marn_jax.load_aggregator")
+    about = json.loads((folder / "aggregator.json").read_bytes())["about"]
+    if about.get("step") == 0 or "fallback" in about:
+        kept = about.get("fallback", "the weights of step 0")
+        print(f"It holds {kept}, which training did not beat on the validation people.")
 
 
 def pack(call: Invocation) -> None:

@@ -71,7 +71,7 @@ def load_aggregator(source: str | Path, trust_code: bool = False) -> Aggregator:
         )
     if name not in AGGREGATORS:
         trust = (
-            ", or read its aggregator_source.py and pass trust_code=True"
+            ", or read its aggregator_source.py and pass trust_code=True or --trust_code"
             if "class" in record
             else ""
         )

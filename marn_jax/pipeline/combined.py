@@ -223,7 +223,7 @@ def _tags(rows: list[_Row]) -> list[list[str]]:
     fields = _differing([row.fields for row in rows])
     tags = [
         [
-            f"{field.rpartition('.')[2]}={row.fields[field]}"
+            f"{field.removesuffix('.name').rpartition('.')[2]}={row.fields[field]}"
             for field in fields
             if field in row.fields
         ]

@@ -64,9 +64,9 @@ class TemplateMaker:
 
     def compare(self, first: str | Path, second: str | Path) -> Comparison:
         footages = Footage.at(first), Footage.at(second)
-        return Comparison(
-            self._somebody(footages[0]), self._somebody(footages[1]), self._aggregator.score
-        )
+        people, method = [self._somebody(footage) for footage in footages], self._aggregator
+        scored_by = method.name if method.has_own_score else ""
+        return Comparison(people[0], people[1], method.score, scored_by)
 
     def templates_in(self, footage: Footage, most: int | None = None) -> list[FileTemplate]:
         """Of the `most` most prominent people."""

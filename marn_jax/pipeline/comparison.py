@@ -68,6 +68,7 @@ class Comparison:
     first_people: list[FileTemplate]  # The most prominent first.
     second_people: list[FileTemplate]
     score: Callable[[np.ndarray, np.ndarray], np.ndarray] = field(repr=False)  # The method's.
+    scored_by: str = ""  # The method's name, if its score is not the cosine.
 
     @property
     def first(self) -> FileTemplate:
@@ -113,6 +114,8 @@ class Comparison:
         if scores.size > 1:
             lines[0] += " of the most prominent people, A1 and B1"
             lines.append(f"best pair  {scores[i, j]:.4f} of A{i + 1} and B{j + 1}")
+        if self.scored_by:
+            lines.append(f"This is {self.scored_by}'s own score, not a cosine.")
         if any(
             t.poor for t in (self.first, self.second, self.first_people[i], self.second_people[j])
         ):

@@ -234,6 +234,11 @@ def _score(
             f"{method.name} did not clearly beat {average} on the validation people, so that "
             "average stands in for it; train.fallback=false keeps the trained model."
         )
+    if aggregator.about.get("step") == 0:
+        notes.append(
+            f"No step of {method.name} beat its start on the validation people, so it has the "
+            "weights of step 0."
+        )
     training = {
         "model": method.model,
         "seed": job.experiment.seed,

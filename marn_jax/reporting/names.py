@@ -55,7 +55,7 @@ _PROTOCOLS = {
 
 
 def row_labels(rows: Rows, paper: bool) -> dict[str, str]:
-    """Each row's label, which says where an average stands in for the method."""
+    """Each row's label, which says where an average or the start stands in for the method."""
     labels = {row: _label(row, results, paper) for row, results in rows.items()}
     uses = Counter(labels.values())  # A variant may have been given a method's proper name.
     return {
@@ -101,11 +101,16 @@ def file_stem(name: str) -> str:
 def _label(row: str, results: list[Result], paper: bool) -> str:
     known, method = _METHODS if paper else {}, results[0].training["model"]["name"]
     label = ", ".join(known.get(part, part) if part == method else part for part in row.split(", "))
-    averages = [r.training["fallback"] for r in results if "fallback" in r.training]
-    if not averages:
-        return label
-    some = f" in {len(averages)} of {len(results)}" if len(averages) < len(results) else ""
-    return f"{label} (as {known.get(averages[0], averages[0])}{some})"
+    marks = []
+    for mark, count in Counter(filter(None, (_stand_in(r, known) for r in results))).items():
+        marks.append(mark if count == len(results) else f"{mark} in {count} of {len(results)}")
+    return f"{label} ({'; '.join(marks)})" if marks else label
+
+
+def _stand_in(result: Result, names: dict[str, str]) -> str:
+    if average := result.training.get("fallback"):
+        return f"as {names.get(average, average)}"
+    return "step 0" if result.training.get("step") == 0 else ""
 
 
 def _datasets_of(about: dict[str, Any], protocol: str) -> list[dict[str, Any]]:

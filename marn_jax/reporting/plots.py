@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from marn_jax.reporting.figures import (
     COLUMN,
@@ -135,9 +135,18 @@ def draw_training(path: Path, title: str, loss: Curves, validation: Curves, styl
             axes.set_xlim(0, max(axes.dataLim.x1, 1) * 1.02)
             if curves is validation:
                 keep_to_percent(axes)
+            elif _differ_in_size(loss):
+                axes.set_yscale("symlog")
+                axes.yaxis.set_major_formatter("{x:g}")
             elif axes.dataLim.y0 >= 0:  # A user's loss may be negative.
                 axes.set_ylim(bottom=max(axes.get_ylim()[0], 0))
         add_legend(figure, lines)
+
+
+def _differ_in_size(losses: Curves) -> bool:
+    """Whether one row's loss, such as PFE's in the hundreds, would flatten another's."""
+    sizes = [np.abs(values).max() for seeds in losses.values() for _, values in seeds]
+    return max(sizes) > 20 * max(min(sizes), 1)
 
 
 def _across(panels: int) -> int:
@@ -156,4 +165,6 @@ def _panels(figure: Figure, count: int) -> list[Axes]:
 def _end_at_the_data(axes: Axes) -> None:
     """A margin would show ranks below 1, and rates past either end."""
     low, high = axes.dataLim.intervalx
-    axes.set_xlim(low if low < high else low / 2, high)
+    axes.set_xlim(low := low if low < high else low / 2, high)
+    if axes.get_xscale() == "log" and high < 100 * low:  # Too short for two powers of ten.
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

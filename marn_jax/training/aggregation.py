@@ -11,7 +11,8 @@ import numpy as np
 
 from marn_jax.aggregators.calling import has_fit, is_trainable
 from marn_jax.aggregators.contract import AggregatorModule
-from marn_jax.aggregators.registry import build_module
+from marn_jax.aggregators.padding import require_masking
+from marn_jax.aggregators.registry import BUILT_IN, build_module
 from marn_jax.devices import on_accelerator, replicate
 from marn_jax.errors import InputError
 from marn_jax.features.extras import ExtraType
@@ -60,6 +61,8 @@ class AggregatorTraining:
             name, module, {}, store.dimension, made_by, options_of(module), extras=extras
         )
         self.learns = is_trainable(module, store.dimension, extras) or closed_set
+        if name not in BUILT_IN:
+            require_masking(module, store, extras)
         if not self.learns:
             return
         assert settings.frames is not None and settings.augment is not None

@@ -121,8 +121,9 @@ class _Progress:
         saves = step % settings.checkpoint_every == 0 or step == settings.steps
         if (logs or validates or saves or stops) and not _is_finite(result):
             raise InputError(
-                f"the loss or the weights stopped being finite by step {step}; the last good "
-                "checkpoint is kept. Lower the learning rate, and add --restart"
+                f"the loss or the weights stopped being finite by step {step}, and were not saved. "
+                "Lower the learning rate, and add --restart. In a score or loss of your own, look "
+                "for a root, norm or logarithm of 0, as when a template meets itself"
             )
         if logs or validates:
             self._write_line(validates)

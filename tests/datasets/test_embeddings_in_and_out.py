@@ -11,6 +11,7 @@ import pytest
 from marn_jax import InputError, metrics
 from marn_jax.cli.main import main
 from marn_jax.datasets.embedding_files import read_embedding_files
+from marn_jax.datasets.pair_lists import read_own_pairs
 from marn_jax.features.exports import write_npz
 from marn_jax.features.npz import read_npz
 from marn_jax.features.protocols import digest, named_pairs
@@ -125,6 +126,17 @@ def test_own_pairs_are_scored_as_listed_less_the_people_who_were_trained_on():
     assert (counts["pairs"]["subjects"], counts["pairs"]["left_out"]) == (4, 8)
 
 
+def test_repeats_of_a_pair_share_its_fold():
+    media = read_npz(save_npz(Path(), ARRAYS, names=NAMES)).media
+    rows = list(itertools.combinations(NAMES[:12], 2))
+    once, thrice = (
+        read_own_pairs(Path(table("pairs.csv", "first second", listed)), media).folds
+        for listed in (rows, rows + [pair[::-1] for pair in rows] + rows)
+    )
+    assert set(np.bincount(once)) == {6, 7}
+    np.testing.assert_equal(thrice, np.tile(once, 3))
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -188,6 +200,7 @@ def test_files_and_their_dataset_are_embedded_alike_and_read_back_alike():
         for key in ("protocols", "runs") if name == "set" else ("protocols",):
             assert results["methods"]["avg_pool"][key] == expected["methods"]["avg_pool"][key]
     assert "one .npz" in refusal("embed", "faces/p0/0.pgm", "--out=faces/p0/1.pgm")
+    assert "set.npz already exists" in refusal("embed", "faces/p0/0.pgm", "--out=set.npz")
 
 
 def test_an_export_keeps_its_protocols_and_marks_while_they_hold():

@@ -68,12 +68,13 @@ def call_loss(loss: LossModule, batch: LossBatch) -> Logged:
     """Calls a bound loss, which may return its value alone."""
     result = loss(batch)
     value, logged = result if isinstance(result, tuple) else (result, {})
-    if not isinstance(logged, dict) or any(
-        each is None or jnp.shape(each) for each in (value, *logged.values())
-    ):
-        raise InputError(
-            f"the loss {type(loss).__name__} must return a scalar, or that and a dict of scalars"
-        )
+    wanted = f"the loss {type(loss).__name__} must return a scalar, or that and a dict of scalars"
+    if not isinstance(logged, dict) or value is None:
+        raise InputError(wanted)
+    for name, each in (("value", value), *logged.items()):
+        if each is None or jnp.shape(each):
+            found = "is None" if each is None else f"has the shape {list(jnp.shape(each))}"
+            raise InputError(f"{wanted}; its {name} {found}")
     if taken := logged.keys() & {"step", "loss", "validation"}:
         raise InputError(f"the loss {type(loss).__name__} may not log {min(taken)!r}; rename it")
     return jnp.float32(value), {name: jnp.float32(each) for name, each in logged.items()}
