@@ -137,6 +137,7 @@ def draw_training(path: Path, title: str, loss: Curves, validation: Curves, styl
                 keep_to_percent(axes)
             elif _differ_in_size(loss):
                 axes.set_yscale("symlog")
+                axes.autoscale(axis="y")
                 axes.yaxis.set_major_formatter("{x:g}")
             elif axes.dataLim.y0 >= 0:  # A user's loss may be negative.
                 axes.set_ylim(bottom=max(axes.get_ylim()[0], 0))
@@ -167,4 +168,4 @@ def _end_at_the_data(axes: Axes) -> None:
     low, high = axes.dataLim.intervalx
     axes.set_xlim(low := low if low < high else low / 2, high)
     if axes.get_xscale() == "log" and high < 100 * low:  # Too short for two powers of ten.
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else "all"))

@@ -120,9 +120,22 @@ def test_the_worst_pairs_keep_their_own_faces(tmp_path):
     np.testing.assert_allclose(greys, 20 * np.array(numbers) + 10, atol=3)
 
 
-def test_no_axis_passes_its_range_and_a_pdf_has_truetype_fonts(monkeypatch):
-    drawn, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: drawn.append(f) or save(f, *a, **k))
+@pytest.fixture
+def drawn(monkeypatch):
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: figures.append(f) or save(f, *a, **k))
+    return figures
+
+
+def test_a_loss_in_the_hundreds_does_not_flatten_the_others(drawn):
+    loss = {"a": [np.array([[1, 2], [2, 0.5]])], "b": [np.array([[1, 2], [-400, -600]])]}
+    plots.draw_training(Path("t.png"), "", loss, {}, plots.line_styles("ab", "a"))
+    [axes] = drawn[0].axes
+    low, high = (axes.transData + axes.transAxes.inverted()).transform([(2, 0.5), (1, 2)])[:, 1]
+    assert high - low > 0.1
+
+
+def test_no_axis_passes_its_range_and_a_pdf_has_truetype_fonts(drawn):
     cmc = {"a": [np.array([[1, 2, 3], [0, 1, 1]])]}
     plots.draw_curves(Path("c.png"), "", {"cmc": cmc}, plots.line_styles("a", "a"))
     [axes] = drawn[0].axes
