@@ -47,10 +47,10 @@ WINNERS = {
     "attentive_pool": 5,
     "nan": 0,
     "multicolumn": 1,
-    "proxy_fusion": 5,
+    "proxy_fusion": 2,
     "cfan": 0,
-    "pfe": 0,
-    "caface": 0,
+    "pfe": 4,
+    "caface": 4,
     "marn": 5,
 }
 
