@@ -43,8 +43,8 @@ wheel: .venv/run.installed
 	$(PIP) --editable '.$(ACCELERATOR)'
 	touch $@
 
-# facenet-pytorch's own pins conflict with ours.
+# These peers' own pins conflict with ours.
 .venv/dev.installed .venv/bench.installed: .venv/%.installed: .venv/run.installed
 	$(PIP) --no-compile --editable '.[$*]'
-	$(PIP) --no-deps facenet-pytorch
+	$(PIP) --no-deps facenet-pytorch $(if $(filter bench,$*),openvino)
 	touch $@
