@@ -3,8 +3,10 @@
 import sys
 import types
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -119,7 +121,9 @@ def facenet_mtcnn() -> Any:
             vars(module).update(functional=None, batched_nms=batched_nms)
     from facenet_pytorch import MTCNN
 
-    return MTCNN(keep_all=True, select_largest=False)
+    # The weights inside that package are too old for PyTorch's restricted loader.
+    with patch.object(torch, "load", partial(torch.load, weights_only=False)):
+        return MTCNN(keep_all=True, select_largest=False)
 
 
 def _planes(crops: np.ndarray) -> np.ndarray:

@@ -50,6 +50,7 @@ def server(tmp_path, monkeypatch):
         address = f"http://127.0.0.1:{listener.server_port}"
         for name, value in {
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_ETAG_TIMEOUT": 10,  # Whatever the environment sets for the real hub.
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_HUB_CACHE": str(tmp_path / "hub"),
             "ENDPOINT": address,
