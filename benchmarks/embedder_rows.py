@@ -81,12 +81,8 @@ def resnet(name: str) -> Row:
         f"PyTorch, {precision}": partial(peer, net, setup) for precision, setup in setups.items()
     }
     if device == "cpu":
-        traced = torch.jit.trace(
-            copy.deepcopy(net), torch.zeros(batch, 3, *crops.shape[1:3]), check_trace=False
-        )
-        contenders["PyTorch, frozen for oneDNN"] = partial(
-            peer, torch.jit.optimize_for_inference(traced), setups["float32"]
-        )
+        frozen = torch.compile(copy.deepcopy(net), dynamic=False, options={"freezing": True})
+        contenders["PyTorch, compiled and frozen"] = partial(peer, frozen, setups["float32"])
     return Row(
         f"Embed with {name}",
         "frames",

@@ -48,11 +48,12 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def ceiling(precision: str) -> float:
-    """FLOP/s of a large matrix product."""
-    size = 2048 if jax.default_backend() == "cpu" else 8192
-    matrix = jnp.ones((size, size), precision)
+    """FLOP/s of a large matrix product: XLA's, or on a CPU NumPy's if that is faster."""
+    size = 2048 if (on_cpu := jax.default_backend() == "cpu") else 8192
+    matrix, on_host = jnp.ones((size, size), precision), np.ones((size, size), np.float32)
     product = jax.jit(lambda a: matmul(a, a, precision))
-    return 2 * size**3 / min(timed(lambda: product(matrix).block_until_ready()) for _ in range(5))
+    ways = [lambda: product(matrix).block_until_ready()] + on_cpu * [lambda: on_host @ on_host]
+    return 2 * size**3 / min(timed(way) for way in ways for _ in range(5))
 
 
 def extra_megabytes(work: Callable[[], object]) -> float:
