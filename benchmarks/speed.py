@@ -49,10 +49,14 @@ def timed(work: Callable[[], object]) -> float:
 
 def ceiling(precision: str) -> float:
     """FLOP/s of a large matrix product: XLA's, or on a CPU NumPy's if that is faster."""
-    size = 2048 if (on_cpu := jax.default_backend() == "cpu") else 8192
-    matrix, on_host = jnp.ones((size, size), precision), np.ones((size, size), np.float32)
+    on_cpu = jax.default_backend() == "cpu"
+    size = 2048 if on_cpu else 8192
+    matrix = jnp.ones((size, size), precision)
     product = jax.jit(lambda a: matmul(a, a, precision))
-    ways = [lambda: product(matrix).block_until_ready()] + on_cpu * [lambda: on_host @ on_host]
+    ways = [lambda: product(matrix).block_until_ready()]
+    if on_cpu:
+        on_host = np.ones((size, size), np.float32)
+        ways.append(lambda: on_host @ on_host)
     return 2 * size**3 / min(timed(way) for way in ways for _ in range(5))
 
 

@@ -101,9 +101,10 @@ def _joined(files: list[Path], read: Callable[[Path], Arrays]) -> Arrays:
         arrays = sorted(read(file).items())
         return ", ".join(f"{key} of shape {list(values.shape[1:])}" for key, values in arrays)
 
-    if odd := next((file for file in files if shapes(file) != shapes(files[0])), None):
+    expected = shapes(files[0])
+    if odd := next((file for file in files if shapes(file) != expected), None):
         raise InputError(
-            f"a frame has {shapes(odd)} in {odd}, and {shapes(files[0])} in {files[0]}; "
+            f"a frame has {shapes(odd)} in {odd}, and {expected} in {files[0]}; "
             "all files need the same embedder and extras"
         )
     return {key: np.concatenate([read(file)[key] for file in files]) for key in read(files[0])}

@@ -263,14 +263,15 @@ def export(call: Invocation) -> None:
     from marn_jax.pipeline.unrecorded import origin_in
 
     source, folder = locate_aggregator(Path(call.flags.workdir)), local_folder(call.operands[0])
-    if export_aggregator(source, folder, origin_in(source)):
+    record = export_aggregator(source, folder, origin_in(source))
+    if "class" in record:
         print(
             f"wrote {folder}; load it with marn_jax.load_aggregator(FOLDER, trust_code=True). Its "
             "aggregator_source.py is a copy of your file, so read it before you share it"
         )
     else:
         print(f"wrote {folder}; load it with marn_jax.load_aggregator")
-    about = json.loads((folder / "aggregator.json").read_bytes())["about"]
+    about = record["about"]
     if about.get("step") == 0 or "fallback" in about:
         kept = about.get("fallback", "the weights of step 0")
         print(f"It holds {kept}, which training did not beat on the validation people.")

@@ -102,8 +102,8 @@ def load_aggregator(source: str | Path, trust_code: bool = False) -> Aggregator:
     return loaded
 
 
-def export_aggregator(source: Path, folder: Path, about: dict[str, Any]) -> bool:
-    """Copies its files, and runs none of its code. True if it has a `aggregator_source.py`."""
+def export_aggregator(source: Path, folder: Path, about: dict[str, Any]) -> dict[str, Any]:
+    """Copies its files, and runs none of its code. Gives the source's `aggregator.json`."""
     if is_saved(folder):
         raise InputError(
             f"{folder} already holds an aggregator; choose another folder, or delete it"
@@ -117,7 +117,7 @@ def export_aggregator(source: Path, folder: Path, about: dict[str, Any]) -> bool
         with atomic_write(folder / name) as file:
             file.write((source / name).read_bytes())
     write_json(folder / "aggregator.json", record | {"about": record["about"] | about})
-    return "class" in record
+    return record
 
 
 def upgraded_options(name: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -166,6 +166,7 @@ def _panels(figure: Figure, count: int) -> list[Axes]:
 def _end_at_the_data(axes: Axes) -> None:
     """A margin would show ranks below 1, and rates past either end."""
     low, high = axes.dataLim.intervalx
-    axes.set_xlim(low := low if low < high else low / 2, high)
+    low = low if low < high else low / 2
+    axes.set_xlim(low, high)
     if axes.get_xscale() == "log" and high < 100 * low:  # Too short for two powers of ten.
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else "all"))

@@ -69,7 +69,7 @@ def call_loss(loss: LossModule, batch: LossBatch) -> Logged:
     result = loss(batch)
     value, logged = result if isinstance(result, tuple) else (result, {})
     wanted = f"the loss {type(loss).__name__} must return a scalar, or that and a dict of scalars"
-    if not isinstance(logged, dict) or value is None:
+    if not isinstance(logged, dict):
         raise InputError(wanted)
     for name, each in (("value", value), *logged.items()):
         if each is None or jnp.shape(each):
